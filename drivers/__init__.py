@@ -1,0 +1,1 @@
+"""The Device interface, clocks, the wire protocol and one module for each kind of hardware."""

@@ -1,0 +1,49 @@
+"""The interface between the loop and anything that it controls."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Self
+
+from qloop.drivers.clock import Clock
+
+
+class Device(ABC):
+    """A device, real or simulated. Outputs and readings are named physical values.
+
+    A new device is connected, has passed its identity check and has safe outputs. Any method but `close`
+    may raise `DeviceError`, or `Glitch` if only the present step is spoilt. One thread uses a device.
+    """
+
+    clock: Clock
+    simulated: bool = False
+
+    # A device that sets its own task, as a Gymnasium environment does, updates these in `observe`.
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+    mask: int = -1  # bit a is set if action a is allowed; actions count with the last actuator fastest
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Make the outputs safe and begin an episode. A device that cannot move itself does only the first."""
+
+    @abstractmethod
+    def act(self, outputs: Mapping[str, float]) -> None:
+        """Apply a value to every actuator. They hold until the next call."""
+
+    @abstractmethod
+    def observe(self) -> Mapping[str, float]:
+        """A fresh reading of every sensor, as of `clock.now()`. One that failed is NaN."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Make the outputs safe if the link allows, and let go. It never raises and may be called twice."""
+
+    def keep_alive(self) -> None:  # noqa: B027
+        """Tell the device that the loop still runs. While it waits, the loop calls this ten times a second."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
