@@ -1,0 +1,67 @@
+"""The simulator driver: a plant behind the Device interface."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from qloop.drivers.clock import VirtualClock
+from qloop.drivers.device import Device
+from qloop.drivers.errors import DeviceError, InputError, QloopError, suggest
+from qloop.drivers.precision import microseconds, quantise
+from qloop.drivers.spec import DeviceSpec
+from qloop.sim.plant import Plant
+
+
+class SimDevice(Device):
+    """The plant catches up with the clock whenever it is read or its outputs change."""
+
+    simulated = True
+
+    def __init__(self, spec: DeviceSpec, plant: Plant, seed: int = 0) -> None:
+        self.clock = VirtualClock()
+        self.plant = plant
+        self._spec = spec
+        self._rng = np.random.default_rng(seed)
+        self.reset()
+
+    def reset(self) -> None:
+        self._time = self.clock.now()
+        self.act(self._spec.safe)
+        try:
+            self.plant.reset(self._rng)
+        except Exception as error:
+            raise self._failure("reset", error) from error
+
+    def act(self, outputs: Mapping[str, float]) -> None:
+        self._catch_up()
+        self.outputs = {name: quantise(outputs[name]) for name in self._spec.actuators}
+
+    def observe(self) -> Mapping[str, float]:
+        self._catch_up()
+        shown = None
+        try:
+            shown = self.plant.read()
+            return {name: quantise(shown[name]) for name in self._spec.sensors}
+        except Exception as error:
+            if isinstance(error, KeyError) and shown is not None:
+                name = error.args[0]
+                raise InputError(f"sensors.{name}: the plant has no such sensor; {suggest(name, shown)}") from None
+            raise self._failure("read", error) from error
+
+    def close(self) -> None:
+        self.outputs = self._spec.safe
+
+    def _catch_up(self) -> None:
+        now = self.clock.now()
+        if now > self._time and (elapsed := microseconds(now - self._time)):
+            self._time = now
+            try:
+                self.plant.step(self.outputs, elapsed / 1e6)
+            except Exception as error:
+                raise self._failure("step", error) from error
+
+    def _failure(self, method: str, error: Exception) -> QloopError:
+        where = f"{type(self.plant).__name__}.{method}()"
+        if isinstance(error, KeyError) and method == "step":
+            return InputError(f"{where} asked for {error}, but the rig's actuators are {', '.join(self.outputs)}")
+        return DeviceError(f"the plant failed in {where}: {type(error).__name__}: {error}")
