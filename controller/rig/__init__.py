@@ -1,0 +1,1 @@
+"""The rig file: what a user says about a device and the task."""

@@ -1,0 +1,263 @@
+"""The tables and keys of a rig file."""
+
+import ast
+import keyword
+import math
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, StrictFloat, model_validator
+
+from qloop.controller.learning.options import LearningOptions
+from qloop.controller.rig.expression import RESERVED, Expression
+from qloop.drivers.connect import DRIVERS
+from qloop.drivers.errors import InputError, suggest
+from qloop.drivers.plugins import is_reference
+from qloop.drivers.section import Section
+from qloop.drivers.spec import ActuatorSpec, DeviceOptions, DeviceSpec, Range, SensorSpec, Values
+
+MAX_ACTIONS = 4096
+MAX_SIGNALS = 256
+FROM_DEVICE = "device"  # reward = "device": the device says what each step earned
+
+
+def _name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,31}", name):
+        raise ValueError("a name is up to 32 ASCII letters, digits and _, starting with a letter; rename it")
+    if name in RESERVED or name == FROM_DEVICE or keyword.iskeyword(name):
+        raise ValueError(f"'{name}' has a meaning in expressions; rename it")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_name)]
+
+
+class Sensor(SensorSpec):
+    """Continuous over `range`, or discrete: one of `values`, or a whole number below `states`."""
+
+    range: Range | None = None
+    values: Values | None = None
+    states: PositiveInt | None = None
+    wrap: bool = False
+    max_jump: PositiveFloat | None = None
+    answer_within: PositiveFloat | Literal["never"] | None = None
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if sum(kind is not None for kind in (self.range, self.values, self.states)) != 1:
+            raise ValueError("give one of range = [low, high], values = [...] or states = N")
+        if self.wrap and self.discrete:
+            raise ValueError("wrap needs a range")
+        return self
+
+    @property
+    def discrete(self) -> bool:
+        return self.range is None
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The lowest and highest reading that a table covers."""
+        if self.values:
+            return self.values[0], self.values[-1]
+        return self.range or (0.0, (self.states or 1) - 1.0)
+
+    @property
+    def span(self) -> float:
+        return self.ends[1] - self.ends[0]
+
+
+class Actuator(ActuatorSpec):
+    """An actuator is on whenever its output is not the safe one."""
+
+    min_on: PositiveFloat | None = None
+    min_off: PositiveFloat | None = None
+    max_step: PositiveFloat | None = None
+    allow: str | None = None
+
+    @model_validator(mode="after")
+    def _reachable(self) -> Self:
+        if self.safe not in self.levels:
+            raise ValueError(f"safe = {self.safe:g} is not one of the levels; add it to them")
+        gap = max((b - a for a, b in zip(self.levels, self.levels[1:], strict=False)), default=0.0)
+        if self.max_step is not None and gap > self.max_step * (1 + 1e-9):
+            raise ValueError(f"max_step = {self.max_step:g} cannot cross a gap of {gap:g} between levels; raise it")
+        return self
+
+    @property
+    def paced(self) -> bool:
+        """Whether what it may do next depends on what it does now."""
+        return any((self.min_on, self.min_off, self.max_step))
+
+
+class Setpoint(Section):
+    unit: str = ""
+    range: Range | None = None
+    value: StrictFloat | None = None
+    hold: PositiveFloat | None = None  # seconds at each value while it wanders
+
+    @model_validator(mode="after")
+    def _somewhere(self) -> Self:
+        if self.range is None and self.value is None:
+            raise ValueError("give a value, a range = [low, high] or both")
+        if self.range and self.value is not None and not self.range[0] <= self.value <= self.range[1]:
+            raise ValueError(f"value = {self.value:g} is outside range = {list(self.range)}; change one of them")
+        return self
+
+
+class Sim(Section):
+    plant: str | None = None
+    params: dict[str, Any] = Field(default_factory=dict)
+    twin: str | None = None  # a run whose twin stands in for the plant
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.plant is None) == (self.twin is None):
+            raise ValueError('give either plant = "..." or twin = "RUN"')
+        return self
+
+
+class Episode(Section):
+    steps: PositiveInt | None = None
+    done: str | None = None
+    ready: str | None = None  # after a reset, wait with safe outputs until this holds
+    ready_within: PositiveFloat = 1800.0
+    ask: str | None = None  # after a reset, show this to the operator and wait for Enter
+
+
+class Feature(Section):
+    """One axis of the table, in [state]."""
+
+    value: str | None = None  # an expression; by default the signal of the same name
+    trend: bool = False  # take the value less its recent average
+    bins: PositiveInt | None = None
+    range: Range | None = None
+    edges: Values | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, given: Any) -> Any:
+        return {"bins": given} if isinstance(given, int) else given
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if (self.bins is None) == (self.edges is None):
+            raise ValueError("give either bins = N or edges = [...]")
+        return self
+
+
+class Rig(Section):
+    """A checked rig file."""
+
+    name: str = Field("rig", min_length=1, max_length=200)
+    period: StrictFloat = Field(ge=1e-4, le=86400)
+    cost: str | None = None
+    reward: str | None = None
+    limits: Literal["none"] | None = None
+    device: DeviceOptions = Field(default_factory=DeviceOptions)
+    sim: Sim | None = None
+    sensors: dict[Name, Sensor] = Field(min_length=1, max_length=MAX_SIGNALS)
+    actuators: dict[Name, Actuator] = Field(min_length=1, max_length=MAX_SIGNALS)
+    setpoints: dict[Name, Setpoint] = Field(default_factory=dict, max_length=MAX_SIGNALS)
+    episode: Episode | None = None
+    state: dict[Name, Feature] = Field(default_factory=dict, max_length=MAX_SIGNALS)
+    learning: LearningOptions = Field(default_factory=LearningOptions)
+    folder: Path = Path()  # where the file was; set by the loader
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.cost is None) == (self.reward is None):
+            raise ValueError('cost: give either cost = "..." or reward = "...", above the first [table]')
+        for name in self.names:
+            if self.names.count(name) > 1:
+                raise ValueError(f"'{name}' names two signals; rename one")
+        for key, text, known in self._expressions():
+            try:
+                Expression(text).require(known)
+            except InputError as error:
+                raise ValueError(f"{key}: {error}") from None
+        actions = math.prod(len(actuator.levels) for actuator in self.actuators.values())
+        if actions > MAX_ACTIONS:
+            raise ValueError(
+                f"actuators: their levels combine into {actions:,} actions, which makes the table too large "
+                f"(the limit is {MAX_ACTIONS:,}); use fewer levels"
+            )
+        if self.device.driver not in DRIVERS and not is_reference(self.device.driver):
+            raise ValueError(f"device.driver: unknown driver; {suggest(self.device.driver, DRIVERS)}")
+        for name, feature in self.state.items():
+            if feature.bins and not feature.range and (feature.trend or (feature.value or name) not in self.names):
+                raise ValueError(f"state.{name}: give the range = [low, high] that its bins cover")
+        return self
+
+    def _expressions(self) -> Iterator[tuple[str, str, tuple[str, ...]]]:
+        if self.cost is not None:
+            yield "cost", self.cost, self.names
+        if self.reward not in (None, FROM_DEVICE):
+            yield "reward", str(self.reward), self.names
+        if self.episode and self.episode.done is not None:
+            yield "episode.done", self.episode.done, self.names
+        if self.episode and self.episode.ready is not None:
+            yield "episode.ready", self.episode.ready, self.names
+        for name, actuator in self.actuators.items():
+            if actuator.allow is not None:
+                yield f"actuators.{name}.allow", actuator.allow, self.names
+        for name, feature in self.state.items():
+            yield f"state.{name}", feature.value or name, self.names
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Sensors, setpoints, actuators: the order of `values` everywhere."""
+        return (*self.sensors, *self.setpoints, *self.actuators)
+
+    @cached_property
+    def cost_expression(self) -> Expression | None:
+        """The cost of a step, from the readings after it and the setpoints and outputs during it.
+
+        A reward is negated here. None if the device supplies the reward.
+        """
+        if self.reward == FROM_DEVICE:
+            return None
+        return Expression(self.cost if self.cost is not None else f"-({self.reward})")
+
+    @cached_property
+    def tracked(self) -> dict[str, str | float]:
+        """Each continuous sensor that the cost compares with a setpoint or a number, and what with."""
+        pairs: dict[str, str | float] = {}
+        continuous = [name for name, sensor in self.sensors.items() if not sensor.discrete]
+        for node in ast.walk(self.cost_expression.tree) if self.cost_expression else ():
+            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub):
+                for sensor, other in ((node.left, node.right), (node.right, node.left)):
+                    if not (isinstance(sensor, ast.Name) and sensor.id in continuous):
+                        continue
+                    if isinstance(other, ast.Name) and other.id in self.setpoints:
+                        pairs[sensor.id] = other.id
+                    elif isinstance(other, ast.Constant) and isinstance(other.value, int | float):
+                        pairs.setdefault(sensor.id, float(other.value))
+        return pairs
+
+    @property
+    def finite(self) -> bool:
+        return all(sensor.discrete for sensor in self.sensors.values())
+
+    @property
+    def spec(self) -> DeviceSpec:
+        return DeviceSpec(self.period, self.device, self.sensors, self.actuators, self.folder)
+
+    def ends(self, name: str) -> tuple[float, float]:
+        """The lowest and highest value of any signal. They are equal for a setpoint that cannot move."""
+        if name in self.sensors:
+            return self.sensors[name].ends
+        if name in self.actuators:
+            return self.actuators[name].levels[0], self.actuators[name].levels[-1]
+        setpoint = self.setpoints[name]
+        follower = next((self.sensors[s] for s, goal in self.tracked.items() if goal == name), None)
+        return setpoint.range or (follower.ends if follower else (setpoint.value or 0.0,) * 2)
+
+    def unit(self, name: str) -> str:
+        """The unit of any signal. A setpoint with none has that of the sensor that follows it."""
+        if name in self.setpoints:
+            followers = (self.sensors[s].unit for s, goal in self.tracked.items() if goal == name)
+            return self.setpoints[name].unit or next(followers, "")
+        return self.sensors[name].unit if name in self.sensors else self.actuators[name].unit
