@@ -1,0 +1,1 @@
+"""Learners and the Q function they hand out. Nothing here does I/O."""

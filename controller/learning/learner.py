@@ -1,0 +1,79 @@
+"""What the loop asks of whatever chooses its actions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from qloop.controller.learning.qfunction import Arrays, QFunction
+from qloop.controller.log import FALSE_READING, FIRST, Log
+from qloop.controller.rig.actions import Actions
+from qloop.controller.rig.schema import Rig
+
+Values = tuple[float, ...]  # readings, setpoints and the outputs in force, in the order of `rig.names`
+
+
+class Pilot(ABC):
+    """Chooses actions. At each tick with a believable reading the loop calls `choose`, acts, and calls `learn`."""
+
+    def restart(self) -> None:  # noqa: B027
+        """Forget the history of readings, but nothing learned."""
+
+    @abstractmethod
+    def choose(self, values: Values, allowed: int) -> int:
+        """One of the allowed actions, within microseconds: the device is waiting."""
+
+    def learn(self, cost: float, action: int, flags: int) -> None:  # noqa: B027
+        """`action` has been applied, and may not be the one chosen.
+
+        If `flags` has LINKED, the values last shown to `choose` followed from those before, under the action
+        applied then, at `cost`. The flags are those of `qloop.controller.log`.
+        """
+
+
+class Learner(Pilot):
+    """A pilot that learns. Its kernels are warm once it is built, and a seed repeats exactly."""
+
+    default_steps = 100_000  # of a simulated run that is given no length
+
+    def __init__(self, rig: Rig, seed: int) -> None:
+        self.rig = rig
+        self.seed = seed
+        self.actions = Actions(rig)
+        self.announce: Callable[[str, str], None] = lambda kind, message: None  # for the run's events
+
+    @abstractmethod
+    def freeze(self) -> QFunction:
+        """The greedy policy as of now, sharing no memory that will change. Learning is unaffected."""
+
+    @abstractmethod
+    def snapshot(self) -> Arrays:
+        """Copies of everything learned. Learning is unaffected."""
+
+    @abstractmethod
+    def restore(self, arrays: Arrays) -> None:
+        """Take up a snapshot."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """Plain data for `status`. The key "notes" holds the same as sentences."""
+
+    def prepare(self, realtime: bool) -> None:
+        """Called before a loop starts. In real time no call may delay a tick; otherwise work is counted."""
+
+    def close(self) -> None:
+        """Stop any work in the background."""
+
+    def absorb(self, log: Log) -> None:
+        """Learn from recorded rows as if they were happening."""
+        outputs, which = np.unique(log.outputs, axis=0, return_inverse=True)
+        applied = np.array([self.actions.nearest(row) for row in outputs.tolist()], dtype=np.int64)[which.ravel()]
+        rows = zip(log.data[:, 1:4].tolist(), log.values.tolist(), applied.tolist(), strict=True)
+        for row, ((marks, code, cost), values, action) in enumerate(rows):
+            flags = int(marks) if row else FIRST | int(marks) & FALSE_READING
+            if flags & FIRST:
+                self.restart()
+            if not flags & FALSE_READING:
+                self.choose(tuple(values), log.masks.get(int(code), self.actions.all))
+                self.learn(cost, action, flags)

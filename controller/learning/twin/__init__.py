@@ -1,0 +1,1 @@
+"""Q-learning from a model fitted to the run's own log."""
