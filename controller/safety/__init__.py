@@ -1,0 +1,1 @@
+"""The gate that every output passes, and the checks behind it."""
