@@ -1,0 +1,1 @@
+"""A run on disk: raw rows, events and snapshots of the learner, in SQLite."""

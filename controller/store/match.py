@@ -1,0 +1,41 @@
+"""Whether a run can be continued with a rig."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from qloop.controller.learning.methods import method_of
+from qloop.controller.rig.schema import Rig
+
+
+def differences(old: Rig, new: Rig, simulated: bool) -> Iterator[str]:
+    """What changed among the things that give the run's rows and table their meaning."""
+    before, after = _meaning(old, simulated), _meaning(new, simulated)
+    for key in before | after:
+        if before.get(key) != after.get(key):
+            yield f"{key} was {_show(before.get(key))} and is now {_show(after.get(key))}"
+
+
+def _meaning(rig: Rig, simulated: bool) -> dict[str, Any]:
+    meaning: dict[str, Any] = {
+        "period": rig.period,
+        "sensors": list(rig.sensors),
+        "actuators": list(rig.actuators),
+        "setpoints": list(rig.setpoints),
+        "cost": rig.cost and rig.cost.replace(" ", ""),
+        "reward": rig.reward and rig.reward.replace(" ", ""),
+        "episode.done": rig.episode and rig.episode.done,
+        "state": [(name, it.model_dump(exclude_defaults=True)) for name, it in rig.state.items()] or None,
+        "learning.method": method_of(rig),
+        "learning.discount": rig.learning.discount,
+        "sim.plant": rig.sim.plant if simulated and rig.sim else None,
+    }
+    for name, sensor in rig.sensors.items():
+        meaning |= {f"sensors.{name}.{key}": getattr(sensor, key) for key in ("range", "values", "states", "wrap")}
+    for name, actuator in rig.actuators.items():
+        meaning[f"actuators.{name}.levels"] = actuator.levels
+        meaning[f"whether actuators.{name} has min_on, min_off or max_step"] = actuator.paced
+    return meaning | {f"setpoints.{name}.range": rig.ends(name) for name in rig.setpoints}
+
+
+def _show(value: Any) -> str:
+    return "not set" if value is None else repr(list(value) if isinstance(value, tuple) else value)
