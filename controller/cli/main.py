@@ -1,0 +1,32 @@
+"""The entry point: gathers the commands, and turns errors into messages and exit statuses."""
+
+import importlib
+import json
+import pkgutil
+import sys
+
+import typer
+
+from qloop.controller.cli import commands
+from qloop.drivers.errors import QloopError
+
+app = typer.Typer(
+    help="Learn to control a physical device by Q-learning.",
+    epilog="Exit status: 0 done, 2 bad input, 3 device or link fault, 4 safety trip.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for name in (module.name for module in pkgutil.iter_modules(commands.__path__)):
+    app.command(name)(importlib.import_module(f"{commands.__name__}.{name}").command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="qloop")
+    except QloopError as error:
+        print(f"qloop: {error}", file=sys.stderr)
+        if "--json" in sys.argv:
+            print(json.dumps({"error": str(error), "exit_status": error.exit_status}))
+        sys.exit(error.exit_status)

@@ -1,0 +1,39 @@
+"""A run's status in words."""
+
+from typing import Any
+
+BAR = 24
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.1f}".removesuffix(".0") + f" {unit}"
+    return f"{seconds:.3g} s"
+
+
+def score(stage: dict[str, Any], units: dict[str, str]) -> str:
+    """One stage's result, in the rig's units where the rig tracks something."""
+    errors = [f"{name} off by {error:.2f} {units[name]}".rstrip() for name, error in stage["error"].items()]
+    key = "cost" if "cost" in stage else "reward"
+    return ", ".join(errors) or f"{key} {stage[key]:.4g} a step"
+
+
+def describe_status(status: dict[str, Any]) -> str:
+    source = {True: "simulated ", False: "measured ", None: ""}[status["simulated"]]
+    lines = [
+        f"{status['run']}: {status['rig']} by {status['method']}, {status['steps']:,} {source}steps "
+        f"in {duration(status['device_seconds'])} of device time"
+    ]
+    sizes = [abs(stage.get("cost", stage.get("reward"))) for stage in status["progress"]]
+    for stage, size in zip(status["progress"], sizes, strict=True):
+        bar = "#" * round(BAR * size / (max(sizes) or 1))
+        lines.append(f"  up to {duration(stage['until']):>9}  {bar:<{BAR}}  {score(stage, status['units'])}")
+    lines += status["learner"].get("notes", [])
+    if status["events"]:
+        lines.append("Events: " + ", ".join(f"{count:,} × {kind}" for kind, count in status["events"].items()))
+    if status["trip"]:
+        lines.append(f"TRIPPED: {status['trip']}. Once the cause is mended: qloop clear {status['run']}")
+    if status.get("interrupted"):
+        lines.append("Stopped early, with the outputs safe. The same command continues the run.")
+    return "\n".join(lines)
