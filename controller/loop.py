@@ -90,6 +90,8 @@ class Loop:
                         return False
                     self._miss(missed)
                 self._readings = readings = self._pick(device.observe())
+                if self._realtime and self.ticker.overdue():
+                    self._next &= FIRST
                 break
             except Glitch as glitch:
                 self._glitch(glitch)
@@ -106,7 +108,8 @@ class Loop:
             self.recorder.event("limit" if flags & LIMITED else "false reading", self.gate.remark)
         task, self.cost = self.task, 0.0
         if flags & FALSE_READING:
-            flags, self._next = flags | self._next & FIRST, 0
+            self._next &= FIRST
+            flags |= self._next
         else:
             flags, self._next = flags | self._next, LINKED
             if flags & LINKED:
@@ -136,7 +139,7 @@ class Loop:
             if not self.flags & ENDED:  # a reset follows, which makes the outputs safe
                 self.device.act(outputs)
             if self._realtime and self.ticker.overdue():
-                self._miss(1)
+                self._miss(0)
         except Glitch as glitch:
             self._glitch(glitch)
         finally:
@@ -186,8 +189,9 @@ class Loop:
         return not self.stopping
 
     def _miss(self, missed: int) -> None:
-        self.overruns += missed
-        self.recorder.event("overrun", f"missed {missed} tick(s)")
+        """Ticks were skipped or, if none were, this one's outputs came too late."""
+        self.overruns += missed or 1
+        self.recorder.event("overrun", f"missed {missed} tick(s)" if missed else "the outputs came late")
         if missed > LONG_GAP:
             self._next = FIRST
             self.gate.restart()

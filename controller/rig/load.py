@@ -30,7 +30,11 @@ def load_rig(source: RigSource, overrides: Mapping[str, Any] | None = None) -> R
     elif (where := os.fspath(source)).startswith("gym:"):
         from qloop.controller.rig.from_gym import gym_table
 
-        table = gym_table(where.removeprefix("gym:"))
+        given: dict[str, Any] = {}
+        for key, value in (overrides or {}).items():
+            _override(given, key, value)
+        params = given["sim"].get("params") if isinstance(given.get("sim"), dict) else None
+        table = gym_table(where.removeprefix("gym:"), params if isinstance(params, dict) else None)
     else:
         table = _read(where)
     for key, value in (overrides or {}).items():

@@ -68,6 +68,10 @@ class Sensor(SensorSpec):
     def span(self) -> float:
         return self.ends[1] - self.ends[0]
 
+    def around(self, difference: Any) -> Any:
+        """A difference of readings, or an array of them, taken the short way round if the sensor wraps."""
+        return (difference + self.span / 2) % self.span - self.span / 2 if self.wrap else difference
+
 
 class Actuator(ActuatorSpec):
     """An actuator is on whenever its output is not the safe one."""
@@ -236,6 +240,12 @@ class Rig(Section):
                     elif isinstance(other, ast.Constant) and isinstance(other.value, int | float):
                         pairs.setdefault(sensor.id, float(other.value))
         return pairs
+
+    @property
+    def environment(self) -> str | None:
+        """The id of the Gymnasium environment that is its simulator, if one is."""
+        plant = self.sim.plant if self.sim else None
+        return plant.removeprefix("gym:") if plant and plant.startswith("gym:") else None
 
     @property
     def finite(self) -> bool:

@@ -24,6 +24,8 @@ class Gate:
     def __init__(self, rig: Rig, actions: Actions, frozen: bool = False) -> None:
         self._names, self._actions, self._hold_for = list(rig.sensors), actions, 0 if frozen else HOLD_FOR
         sensors = list(rig.sensors.values())
+        if rig.environment and rig.device.port is None:  # software has no loose wires, and may jump as it likes
+            sensors = []
         self._checks = [(i, ReadingCheck(it, not frozen)) for i, it in enumerate(sensors) if not it.discrete]
         self._bounds = list(bounds_of(rig))
         self._paces = [Pace(rig, actions, name) for name, it in rig.actuators.items() if it.paced]

@@ -1,0 +1,58 @@
+"""Small rigs and a scripted device, for testing the loop and the gate."""
+
+from qloop.controller.learning.learner import Pilot
+from qloop.controller.loop import Loop
+from qloop.controller.recorder import Recorder
+from qloop.controller.rig.load import load_rig
+from qloop.drivers.clock import VirtualClock
+from qloop.drivers.device import Device
+
+
+def heater(**overrides):
+    """The built-in heater by `online`. Two underscores in a keyword stand for a dot."""
+    keys = {key.replace("__", "."): value for key, value in overrides.items()}
+    return load_rig("heater", {"learning.method": "online"} | keys)
+
+
+class Scripted(Device):
+    """Gives T1 the listed readings and then the last one for ever; an exception is raised, a function called."""
+
+    simulated = True
+
+    def __init__(self, script, clock=None):
+        self.clock = clock or VirtualClock()
+        self.script = list(script)
+        self.acts = []
+        self.closed = False
+
+    def reset(self):
+        self.acts.append(0.0)
+
+    def act(self, outputs):
+        self.acts.append(outputs["Q1"])
+
+    def observe(self):
+        item = self.script.pop(0) if len(self.script) > 1 else self.script[0]
+        if isinstance(item, BaseException):
+            raise item
+        return {"T1": item() if callable(item) else item}
+
+    def close(self):
+        self.closed = True
+
+
+class Insistent(Pilot):
+    """Asks for the actions that a function gives, allowed or not."""
+
+    def __init__(self, wish=lambda: 4):
+        self.wish = wish
+
+    def choose(self, values, allowed):
+        return self.wish()
+
+
+def drive(rig, device, steps, pilot=None):
+    """The log of a loop, by default one whose pilot always wants full power."""
+    recorder = Recorder(rig)
+    Loop(rig, device, recorder).run(pilot or Insistent(), steps)
+    return recorder.log()
