@@ -1,0 +1,129 @@
+"""What `replay` remembers: a count of every distinct transition, in linked lists over flat arrays.
+
+States are numbered as they are first met, so memory follows what has been seen. State 0 stands for the end of the
+task and has no actions; edge 0 ends a list.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qloop.controller.learning.jit import kernel
+
+Records = NDArray[Any]
+Record = Any
+
+
+def _record(**fields: str) -> np.dtype[Any]:
+    return np.dtype(list(fields.items()), align=True)
+
+
+STATE = _record(
+    value="f8",  # the least cost to go on the observed model
+    hope="f8",  # the same, with every doubt resolved in our favour
+    novelty="f8",  # of the least tried pair within reach, discounted by the way there
+    urgency="f8",  # how far those three may have moved since the last backup
+    place="i4",  # in the queue, from 1; 0 if it is not there
+    queue="i4",  # the state at this place in the queue
+    incoming="i4",  # the first edge that ends here
+    best="i4",  # the greedy action
+    changed="i8",  # the step at which that last changed
+    arrivals="i8",
+    cell="i8",  # of the binned table
+)
+PAIR = _record(
+    weight="f8",  # the transitions counted, less what has been forgotten
+    scatter="f8",  # the sum of squares of their costs about their edges' means
+    limited="f8",  # the weight of those that ended past a limit
+    rise="f4",  # evidence that the targets have risen of late, as a log likelihood ratio
+    fall="f4",
+    outgoing="i4",  # its first edge
+    allowed="?",
+)
+EDGE = _record(
+    weight="f8",
+    cost="f8",  # the mean
+    source="i4",
+    action="i4",
+    target="i4",
+    next_out="i4",
+    next_in="i4",
+)
+TOTALS = _record(
+    discount="f8",
+    low="f8",  # the least and greatest cost seen
+    high="f8",
+    least="f8",  # the least value of any state, as of the last round
+    least_so_far="f8",  # in this round
+    credit="f8",  # work that sweeping may still do
+    roaming="f8",  # steps that may still be spent on novelty
+    steps="i8",
+    tried="i8",  # pairs
+    limited="i8",  # transitions
+    forgotten="i8",  # times that a pair's old transitions were discounted
+    states="i8",
+    edges="i8",
+    queued="i8",
+    turn="i8",  # the state that the round has reached
+    state="i8",  # the pair whose outcome is awaited
+    action="i8",
+    roams="?",
+    p="8f8",
+)
+
+BET = 0.4  # drift of more than half this many standard deviations is found
+ALARM = 13.0  # a steady pair raises one false alarm in about exp(ALARM) transitions
+KEPT = 0.125  # of a pair's weight at each alarm
+
+
+@kernel
+def count(states: Records, pairs: Records, edges: Records, totals: Record, cost: float, y: int, limited: bool) -> None:
+    """Add a transition from the awaited pair to y. There must be room for one more edge."""
+    pair = pairs[totals.state, totals.action]
+    e = pair.outgoing
+    while e and edges[e].target != y:
+        e = edges[e].next_out
+    if not e:
+        e, totals.edges = totals.edges, totals.edges + 1
+        edge = edges[e]
+        edge.source, edge.action, edge.target, edge.cost = totals.state, totals.action, y, cost
+        edge.next_out, edge.next_in = pair.outgoing, states[y].incoming
+        pair.outgoing = states[y].incoming = e
+    edge = edges[e]
+    totals.steps += 1
+    totals.tried += pair.weight == 0
+    totals.limited += limited
+    pair.limited += limited
+    pair.weight += 1
+    edge.weight += 1
+    surprise = cost - edge.cost
+    edge.cost += surprise / edge.weight
+    pair.scatter += surprise * (cost - edge.cost)
+
+
+@kernel
+def watch_for_drift(pair: Record, edges: Records, totals: Record, z: float) -> None:
+    """Discount a pair's transitions once fresh ones contradict them. z is the latest target, standardised.
+
+    This is a CUSUM test each way. Whatever the distribution of a z with mean 0 and variance 1, each factor below
+    has mean 1, so rare outcomes of a steady device do not pass for drift.
+    """
+    square, fair = (BET * z) ** 2 / 2, 1 + BET**2 / 2
+    pair.rise = max(0.0, pair.rise + math.log((1 + BET * z + square) / fair))
+    pair.fall = max(0.0, pair.fall + math.log((1 - BET * z + square) / fair))
+    if max(pair.rise, pair.fall) < ALARM:
+        return
+    totals.forgotten += 1
+    # Half the evidence stands, so that a true change is soon discounted again.
+    pair.rise /= 2
+    pair.fall /= 2
+    kept = max(KEPT, 1 / pair.weight)
+    pair.weight *= kept
+    pair.scatter *= kept
+    pair.limited *= kept
+    e = pair.outgoing
+    while e:
+        edges[e].weight *= kept
+        e = edges[e].next_out
