@@ -13,25 +13,13 @@ from typing import Any, Literal, Self
 import serial
 
 from qloop.drivers.errors import DeviceError, InputError
+from qloop.drivers.firmware.qloop_board.codec import Lines as Lines
 
 WRITE_WITHIN = 1.0  # seconds
 POLL = 0.002  # the read timeout of ports that have no descriptor to wait on; changing it costs up to 50 ms
 CHUNK = 4096
 
 Lock = Literal["strict", "advisory", "none"]
-
-
-class Lines:
-    """Cuts bytes into lines at CR or LF. It does no I/O, and drops empty lines and those over `longest` bytes."""
-
-    def __init__(self, longest: int) -> None:
-        self._longest = longest
-        self._rest = b""
-
-    def feed(self, data: bytes) -> list[bytes]:
-        *lines, rest = (self._rest + data).replace(b"\r", b"\n").split(b"\n")
-        self._rest = rest[: self._longest + 1]  # enough to know that it is too long
-        return [line for line in lines if 0 < len(line) <= self._longest]
 
 
 class Port:
@@ -79,6 +67,8 @@ class Port:
         try:
             while True:
                 if self._fd is None:
+                    if not self.is_open:
+                        raise serial.PortNotOpenError()
                     data: bytes = self.serial.read(min(CHUNK, self.serial.in_waiting or 1))
                 elif not select.select((self._fd,), (), (), max(0.0, deadline - time.monotonic()))[0]:
                     return b""
@@ -133,7 +123,7 @@ class Port:
         with contextlib.suppress(AttributeError, NotImplementedError, ValueError):  # Linux only, and not on a pty
             self.serial.set_low_latency_mode(True)
         # A pty would keep the flag after our death, and so lock out the next run.
-        if lock == "strict" and stream is None and not re.match(r"/dev/(pts/|ttys\d)", os.path.realpath(self.path)):
+        if lock == "strict" and stream is None and not is_pty(os.path.realpath(self.path)):
             with contextlib.suppress(OSError):
                 fcntl.ioctl(self.serial.fileno(), termios.TIOCEXCL)
         return int(self.serial.fileno())
@@ -142,6 +132,10 @@ class Port:
         cause = error if self.is_open else "it is closed"
         self.close()
         return DeviceError(f"lost {self.name} ({cause}); check its cable and power, and that no other program uses it")
+
+
+def is_pty(path: str) -> bool:
+    return bool(re.match(r"/dev/(pts/|ttys\d)", path))
 
 
 def resolve(name: str) -> str:

@@ -1,13 +1,27 @@
 """The one precision of readings, outputs and time, on the wire and in the simulator alike."""
 
-DIGITS = 6
+from qloop.drivers.clock import Clock
+from qloop.drivers.firmware.qloop_board.codec import field
 
 
 def quantise(value: float) -> float:
     """The value as it arrives at the other end of the wire: six significant digits."""
-    return float(f"{value:.{DIGITS}g}")
+    return float(field(value))
 
 
-def microseconds(seconds: float) -> int:
-    """A length of simulated time as the wire carries it."""
-    return round(seconds * 1e6)
+class Stopwatch:
+    """Measures a clock in whole microseconds, as the wire carries simulated time."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._now = clock.now
+        self.restart()
+
+    def restart(self) -> None:
+        self._mark = self._now()
+
+    def lap(self) -> int:
+        """The time since the last lap that was not 0."""
+        now = self._now()
+        if elapsed := round((now - self._mark) * 1e6):
+            self._mark = now
+        return elapsed

@@ -7,7 +7,7 @@ import numpy as np
 from qloop.drivers.clock import VirtualClock
 from qloop.drivers.device import Device
 from qloop.drivers.errors import DeviceError, InputError, QloopError, suggest
-from qloop.drivers.precision import microseconds, quantise
+from qloop.drivers.precision import Stopwatch, quantise
 from qloop.drivers.spec import DeviceSpec
 from qloop.sim.plant import Plant
 
@@ -21,11 +21,12 @@ class SimDevice(Device):
         self.clock = VirtualClock()
         self.plant = plant
         self._spec = spec
+        self._stopwatch = Stopwatch(self.clock)
         self._rng = np.random.default_rng(seed)
         self.reset()
 
     def reset(self) -> None:
-        self._time = self.clock.now()
+        self._stopwatch.restart()
         self.act(self._spec.safe)
         try:
             self.plant.reset(self._rng)
@@ -33,11 +34,11 @@ class SimDevice(Device):
             raise self._failure("reset", error) from error
 
     def act(self, outputs: Mapping[str, float]) -> None:
-        self._catch_up()
+        self.advance(self._stopwatch.lap())
         self.outputs = {name: quantise(outputs[name]) for name in self._spec.actuators}
 
     def observe(self) -> Mapping[str, float]:
-        self._catch_up()
+        self.advance(self._stopwatch.lap())
         shown = None
         try:
             shown = self.plant.read()
@@ -51,12 +52,11 @@ class SimDevice(Device):
     def close(self) -> None:
         self.outputs = self._spec.safe
 
-    def _catch_up(self) -> None:
-        now = self.clock.now()
-        if now > self._time and (elapsed := microseconds(now - self._time)):
-            self._time = now
+    def advance(self, microseconds: int) -> None:
+        """Step the plant. A virtual board calls this itself, and leaves the clock alone."""
+        if microseconds:
             try:
-                self.plant.step(self.outputs, elapsed / 1e6)
+                self.plant.step(self.outputs, microseconds / 1e6)
             except Exception as error:
                 raise self._failure("step", error) from error
 

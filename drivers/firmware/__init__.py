@@ -1,0 +1,1 @@
+"""What runs on a board: an Arduino library in Qloop/, and a MicroPython package in qloop_board/."""
