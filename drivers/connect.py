@@ -3,15 +3,34 @@
 import pkgutil
 
 from qloop.drivers.device import Device
-from qloop.drivers.plugins import is_reference, load_class
+from qloop.drivers.keys import check_keys
+from qloop.drivers.plugins import is_reference
 from qloop.drivers.spec import DeviceSpec
 
-DRIVERS = {"serial": "qloop.drivers.serial_device:SerialDevice"}
+DRIVERS = {
+    "serial": "qloop.drivers.serial_device:SerialDevice",
+    "tclab": "qloop.drivers.tclab:TCLabDevice",
+    "text": "qloop.drivers.text:TextDevice",
+    "modbus": "qloop.drivers.modbus:ModbusDevice",
+}
 
 
 def connect(spec: DeviceSpec) -> Device:
-    """Open the device that the spec names."""
+    """Open the device that the spec names. Unless its outputs expire by themselves, a guardian holds it."""
+    check_keys(spec)
+    if spec.options.driver != "serial" and spec.options.guardian:
+        from qloop.drivers.guarded import GuardedDevice
+
+        device = GuardedDevice(spec)
+        if not device.virtual:
+            return device
+        device.close()  # where time stands still between calls, nothing can be left on
+    return open_driver(spec)
+
+
+def open_driver(spec: DeviceSpec) -> Device:
+    """The driver itself, in this process."""
     driver = spec.options.driver
-    build = load_class(driver, spec.folder) if is_reference(driver) else pkgutil.resolve_name(DRIVERS[driver])
+    build = pkgutil.resolve_name("qloop.drivers.custom:open_custom" if is_reference(driver) else DRIVERS[driver])
     device: Device = build(spec)
     return device
