@@ -1,0 +1,193 @@
+"""Fitting a response: least squares on errors many periods ahead, and a search for the simplest form that does."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import leastsq
+
+from qloop.controller.learning.twin.process import model
+from qloop.controller.learning.twin.process.guess import DELAYS, guesses
+from qloop.controller.learning.twin.process.model import Response
+from qloop.controller.learning.twin.process.record import Record
+from qloop.controller.log import Floats
+
+LOOSE = (0.04, 0.0002)  # a correction so weak that each prediction runs free for some 25 periods
+ALIKE = 3.0  # rows that count as one, since their errors go together
+MOST_EVIDENCE = 300.0  # no model is exact, so a long log must not justify every refinement
+PRICE = 5.0  # of a parameter, in units of twice the log likelihood
+EXACT = 2e-4  # of the span: no misfit counts as less
+ITERATIONS = 15
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    response: Response
+    score: float  # less is better
+
+
+class Fitter:
+    """Fits one sensor. `empty` gives the scale and the unbent drives; a `prior` is kept where the log is silent."""
+
+    def __init__(self, record: Record, empty: Response, prior: Response | None = None) -> None:
+        self._record, self._empty, self._prior = record, empty, prior
+        self._y = empty.scaled(record.readings)
+        self._rows = np.flatnonzero(record.scored)
+        self._evidence = min(len(self._rows) / ALIKE, MOST_EVIDENCE)
+        self._spread = math.inf  # of the best fit yet
+        # The safe knot is 0 and the farthest one tried sets the scale. An actuator that never left safe is unknown.
+        self._bendable = np.zeros(empty.paths.shape, np.bool_)
+        self._moved = np.zeros(len(empty.paths), np.bool_)
+        for j, (drives, places) in enumerate(zip(empty.paths[:, model.DRIVE :], record.places, strict=True)):
+            tried = np.union1d(np.floor(places), np.ceil(places)).astype(int)
+            self._moved[j] = drives[tried].any()
+            free = (drives != 0) & np.r_[True, np.diff(drives) != 0]
+            free[tried[np.argmax(np.abs(drives[tried]))]] = False
+            self._bendable[j, model.DRIVE :] = free
+
+    def search(self, starts: list[Response], budget: int) -> Trial:
+        """The best response found in about `budget` fits, from these and from fresh guesses."""
+        starts = [*starts, *guesses(self._record, self._empty)]
+        self._spread = min(self._misfit(start) for start in starts)
+        trials = {}
+        for start in starts:
+            trial = self.refine(start)
+            if _form(start) not in trials or trial.score < trials[_form(start)].score:
+                trials[_form(start)] = trial
+        best = min(trials.values(), key=lambda trial: trial.score)
+        seen = {_form(best.response)}
+        while len(seen) < budget:
+            for start in self._neighbours(best.response):
+                if _form(start) not in seen and len(seen) < budget:
+                    seen.add(_form(start))
+                    if (trial := self.refine(start)).score < best.score:
+                        best = trial
+                        break
+            else:
+                break
+        return min(best, self.refine(best.response), key=lambda trial: trial.score)
+
+    def null(self) -> Trial:
+        """The best that can be done with no regard to the outputs."""
+        return self.refine(self._empty)
+
+    def refine(self, start: Response) -> Trial:
+        """The best parameters for the form of `start`."""
+        record, rows, wanted = self._record, self._rows, self._y[self._rows]
+        theta = _flat(start)
+        body, paths = theta[: model.BODY], theta[model.BODY :].reshape(start.paths.shape)
+        free, widths = self._freedom(start)
+        beliefs, centre = self._beliefs(start, widths)
+        spread = max(min(self._spread, self._misfit(start)), EXACT)
+        weight = math.sqrt(self._evidence / len(rows)) / spread
+        origin, steps, predicted, loose = theta[free], widths[free], np.empty(len(self._y)), np.array(LOOSE)
+
+        def residuals(x: Floats) -> Floats:
+            theta[free] = origin + (x - 1.0) * steps  # about 1, because differences are taken relative to x
+            model.follow(body, paths, start.delays, record.places, self._y, record.first, loose, predicted)
+            return np.concatenate([(predicted[rows] - wanted) * weight, beliefs @ (theta - centre)])
+
+        x = np.ones(len(origin))
+        x = leastsq(residuals, x, full_output=True, ftol=1e-3, maxfev=ITERATIONS * (len(x) + 1), diag=x, factor=0.3)[0]
+        errors = residuals(x)
+        misfit = max(math.sqrt(np.mean(errors[: len(rows)] ** 2)) / weight, EXACT)
+        self._spread = min(self._spread, misfit)
+        size = sum(3 + 2 * order for order, path in zip(start.orders, paths, strict=True) if path[model.GAIN])
+        size += np.count_nonzero(paths[:, model.RING]) + np.sum(np.abs(body[: model.LEAK]) < model.NO_STOP)
+        score = 2 * self._evidence * math.log(misfit) + np.sum(errors[len(rows) :] ** 2) + PRICE * size
+        return Trial(replace(start, body=body, paths=paths, misfit=misfit * start.span), float(score))
+
+    def _misfit(self, response: Response) -> float:
+        return self._record.rms(self._record.surprises(response, LOOSE)) / response.span
+
+    def _freedom(self, start: Response) -> tuple[Floats, Floats]:
+        """Which parameters this form has, and how far each might plausibly be from its plain value."""
+        gains = np.abs(start.paths[:, model.GAIN])
+        push = max(gains.sum(), 1e-3)
+        body, paths = np.zeros(model.BODY), np.zeros(start.paths.shape)
+        body[: model.LEAK] = np.abs(start.body[: model.LEAK]) < model.NO_STOP
+        body[model.LEAK], body[model.SLOPE] = 3 * push, max(3 * push, start.body[model.SLOPE])
+        if gains.any():
+            body[model.BENDS], body[model.EASE] = push * np.array([0.3, 0.5, 1.0]), 0.4
+        for j in np.flatnonzero((gains > 0) & self._moved):
+            order = start.orders[j]
+            paths[j, model.DRIVE :] = 0.3 * self._bendable[j, model.DRIVE :] * (gains[j] > 0.1 * push)
+            paths[j, model.GAIN], paths[j, model.RING] = 3 * push, start.paths[j, model.RING] != 0
+            paths[j, [model.LAG1, model.LAG2][:order]] = 2.0
+            paths[j, [model.DIRECT, model.SECOND][:order]] = 2.0
+        widths = np.concatenate([body, paths.ravel()])
+        return np.flatnonzero(widths).astype(np.intp), widths  # type: ignore[return-value]
+
+    def _beliefs(self, start: Response, widths: Floats) -> tuple[Floats, Floats]:
+        """Rows of penalties on the distance from a centre: a plain response, or the prior."""
+        plain = self._empty.paths.copy()
+        plain[:, model.LAG1 : model.RING], plain[:, model.DIRECT], plain[:, model.SECOND] = 1.0, 0.0, start.orders == 2
+        centre = np.concatenate([self._empty.body, plain.ravel()])
+        centre[: model.LEAK] = start.body[: model.LEAK]
+        firmness = np.divide(1.0, widths, out=np.zeros(len(widths)), where=widths > 0)
+        if self._prior and _form(self._prior) == _form(start):
+            centre, firmness = _flat(self._prior), 4 * firmness
+        rows = [np.diag(firmness)[widths > 0]]
+        for j, drives in enumerate(self._empty.paths[:, model.DRIVE :]):
+            # Neighbouring slopes of the drive are alike, which also places a level that has not been tried.
+            count, first = 1 + np.count_nonzero(np.diff(drives)), model.BODY + j * plain.shape[1] + model.DRIVE
+            slopes = np.diff(np.eye(len(widths))[first : first + count], axis=0) / np.diff(drives[:count])[:, None]
+            rows.append(np.diff(slopes, axis=0) / 0.4)
+        return np.vstack(rows), centre
+
+    def _neighbours(self, best: Response) -> Iterator[Response]:
+        """Forms one change away, the likeliest first."""
+        gains = np.abs(best.paths[:, model.GAIN])
+        for j in np.argsort(-gains)[: np.count_nonzero(gains)]:
+            order = best.orders[j]
+            stride = 1 + best.delays[j] // 16
+            changes = [(0, stride), (0, -stride), (1, 0), (1, -1), (-1, 0), (-1, 1), (0, -2), (0, 2)]
+            if gains[j] < 0.3 * gains.max():
+                yield _edited(best, j, model.GAIN, 0.0)
+                changes = [(-1, 0), (1, 0)]
+            for more, later in changes:
+                if 0 <= order + more <= 2 and 0 <= best.delays[j] + later <= DELAYS[-1]:
+                    yield _reshaped(best, j, more, later)
+            if order == 2 and not best.paths[j, model.RING] and best.body[model.SLOPE] > model.rates(best.paths[j])[1]:
+                yield _edited(best, j, model.RING, 0.5)
+        seen = self._y[np.isfinite(self._y)]
+        for stop, end in ((model.FLOOR, seen.min()), (model.CEILING, seen.max())):
+            body = best.body.copy()
+            if abs(body[stop]) < model.NO_STOP:
+                body[stop] = self._empty.body[stop]
+            elif len(there := seen[np.abs(seen - end) < 0.01 + 2 * self._spread]) > 3:
+                body[stop] = np.median(there)
+            yield replace(best, body=body)
+
+
+def _flat(response: Response) -> Floats:
+    return np.concatenate([response.body, response.paths.ravel()])
+
+
+def _form(response: Response) -> tuple[int, ...]:
+    present = response.paths[:, [model.GAIN, model.RING]].ravel() != 0
+    stops = np.abs(response.body[: model.LEAK]) < model.NO_STOP
+    return tuple(np.concatenate([response.delays, response.orders, present, stops]).tolist())
+
+
+def _edited(response: Response, actuator: int, column: int, value: float) -> Response:
+    paths = response.paths.copy()
+    paths[actuator, column] = value
+    return replace(response, paths=paths)
+
+
+def _reshaped(response: Response, actuator: int, more: int, later: int) -> Response:
+    """With a lag more or fewer and another dead time, but about as slow overall."""
+    paths, delays, orders = response.paths.copy(), response.delays.copy(), response.orders.copy()
+    path = paths[actuator]
+    first, second = (1 / rate for rate in model.rates(path))
+    time = max((1 - path[model.DIRECT]) * first + path[model.SECOND] * second - later, 1.2)
+    delays[actuator] += later
+    orders[actuator] += more
+    if more:
+        order = orders[actuator]
+        shares = (0.35, 0.65) if order == 2 else (1.0, 1.0)
+        path[model.LAG1 : model.RING] = [math.log(max(share * time - 1, 0.3)) for share in shares]
+        path[model.RING], path[model.DIRECT], path[model.SECOND] = 0.0, order == 0, order == 2
+    return replace(response, paths=paths, delays=delays, orders=orders)

@@ -1,0 +1,167 @@
+"""One sensor's Q table, learned from transitions that the twin simulates.
+
+The state is taken relative to rest on target, so the setpoint and the offset need only one axis between them:
+the `need`, which is the steady drive that would hold the reading there.
+"""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from qloop.controller.learning.qfunction import Axis, Table
+from qloop.controller.learning.twin.process import model
+from qloop.controller.learning.twin.process.goal import Goal, cost_of, usual_values
+from qloop.controller.learning.twin.process.state import Estimator, combination, number
+from qloop.controller.learning.twin.process.twin import Twin
+from qloop.controller.learning.twin.solve import Transitions
+from qloop.controller.log import Floats
+from qloop.controller.rig.expression import Expression
+from qloop.controller.rig.schema import Rig
+from qloop.controller.safety.rules import ticks
+
+MOST_TRANSITIONS = 150_000
+STRIDES = 60  # to cross the range: a slower plant is simulated several periods at a time
+
+
+class Tabulator:
+    """Builds the table by which `own` actuators pursue a goal. The first of them has the most effect."""
+
+    def __init__(self, rig: Rig, twin: Twin, goal: Goal, own: list[int], estimator: Estimator) -> None:
+        self._rig, self._twin, self._goal, self._own, self._estimator = rig, twin, goal, own, estimator
+        self._response = response = twin.responses[goal.sensor]
+        self._names = [list(rig.actuators)[j] for j in own]
+        self._outputs = np.array(list(itertools.product(*(rig.actuators[name].levels for name in self._names))))
+        pushes = sum(
+            response.paths[j, model.GAIN] * twin.drives(goal.sensor, name, outputs)
+            for j, name, outputs in zip(own, self._names, self._outputs.T, strict=True)
+        )
+        # Drives are in shares of all that the actuators can do, signed like the first one's output.
+        self._unit = math.copysign(max(float(np.ptp(pushes)), 1e-9), response.paths[own[0], model.GAIN])
+        self._drives = np.asarray(pushes / self._unit)
+        self._aims = response.scaled(np.linspace(goal.low, goal.high, 9))
+        self._order = int(response.orders[own[0]])
+        lag_time = response.lag_time(own[0])
+        coast = response.coast(own[0], self._aims[4], min(int(3 * lag_time) + 1, 2000))
+        coast *= self._unit / (response.paths[own[0], model.GAIN] or 1.0)
+        kick = coast[:, 0] * np.sign(self._unit)
+        self._kick = max(float(kick.max()), 1e-6)  # how far a period of full drive moves the reading
+        felt = int(np.argmax(kick >= 0.8 * kick.max())) + 1
+        # Adding what is already on its way to the error lines the grid up with where the best action changes.
+        self._on_way = coast[felt - 1, 1 : 1 + self._order] / max(response.decay(self._aims[4]) ** felt, 0.3)
+        crossing = max(float(np.ptp(self._aims)), 0.5) / self._kick + lag_time
+        self._stride = int(np.clip(crossing / STRIDES, 1, 200))
+        self.discount = rig.learning.discount
+        if self.discount is None:
+            self.discount = 1 - 1 / max(4 * crossing, 30)
+
+    def table(self) -> Table:
+        axes = self._axes()
+        grid = [each.reshape(-1, 1) for each in np.meshgrid(*(axis.points for axis in axes), indexing="ij")]
+        successors, cost, discount = self._simulate(grid)
+        q = Transitions(axes, successors).solve(cost, discount, tolerance=1e-5)
+        if len(axes) > 2 + self._order:  # the gate keeps a barred action from being taken, and its Q is not needed
+            q = np.where(discount > 0, q, np.where(discount > 0, q, -np.inf).max(axis=1, keepdims=True).clip(q.min()))
+        return Table(axes, tuple(self._names), q)
+
+    def _axes(self) -> tuple[Axis, ...]:
+        estimator, response, goal, sensor = self._estimator, self._response, self._goal, self._goal.sensor
+        shift = (
+            f"({combination((w, name) for name, w in goal.weights.items())} + {number(goal.constant - response.low)})"
+        )
+        aim = estimator.set("aim", f"{shift} * {number(1 / response.span)}")
+        others = combination((1, estimator.push(j)) for j in estimator.active if j not in self._own)
+        need = f"({estimator.leak(aim)} - {estimator.offset} - {others}) * {number(1 / self._unit)}"
+        need = estimator.set("need", need)
+        excesses = []
+        for k in range(self._order):
+            held = [(estimator.lags(j) or [estimator.push(j)]) for j in self._own if j in estimator.active]
+            total = combination((1 / self._unit, each[min(k, len(each) - 1)]) for each in held)
+            excesses.append(estimator.set(f"excess{k}", f"{total} - {need}"))
+        error = combination([(1, f"({estimator.ahead} - {aim})"), *zip(self._on_way, excesses, strict=True)])
+
+        lead = self._rig.actuators[self._names[0]]
+        paced = [Axis(self._names[0], self._names[0], np.array(lead.levels, np.float64), True)] if lead.paced else []
+        needs = self._needs()
+        counts = np.array([31, *([], [13], [7, 11])[self._order]], np.float64)
+        size = counts.prod() * len(needs) * len(self._drives) * (len(lead.levels) if paced else 1)
+        counts = np.maximum(counts * min(1.0, MOST_TRANSITIONS / size) ** (1 / len(counts)) // 2, 1).astype(int)
+        low, high = response.scaled(np.array(self._rig.ends(sensor)))
+        reach = min(max(high - self._aims[0], self._aims[-1] - low), 1.5 * max(np.ptp(self._aims), 1.0))
+        gap = 1 / max(len(np.unique(self._drives)) - 1, 1)
+        errors = _spread(reach + np.abs(self._on_way).sum() / 2, self._kick * self._stride * gap / 3, max(counts[0], 5))
+        return (
+            Axis(f"{sensor} error", f"{number(response.span)} * {error}", response.span * errors, True),
+            *(
+                Axis(f"{sensor} lag {k + 1}", excess, _spread(1.0, 0.4 / count, count), True)
+                for k, (excess, count) in enumerate(zip(excesses, counts[1:], strict=True))
+            ),
+            Axis(f"{sensor} need", need, needs, True),
+            *paced,
+        )
+
+    def _needs(self) -> Floats:
+        """Closest where the setpoints lie, but covering all that the actuators can do, for when the device drifts."""
+        low, high = self._drives.min(), max(self._drives.max(), self._drives.min() + 1e-3)
+        usual = np.clip(model.leak(self._response.body, self._aims) / self._unit, low, high)
+        levels = np.unique(self._drives)
+        wanted = [low, high, *(levels if len(levels) <= 5 else ()), *np.linspace(usual.min(), usual.max(), 5)]
+        points: list[float] = []
+        for point in [*wanted, *np.linspace(low, high, 9)]:
+            near = 0.03 if usual.min() <= point <= usual.max() else 0.1
+            if len(points) < 2 or min(abs(point - other) for other in points) > near:
+                points.append(point)
+        return np.sort(points[:11])
+
+    def _simulate(self, grid: list[Floats]) -> tuple[Floats, Floats, Floats]:
+        """From each cell (a row) under each action (a column): where it leads, its cost and its discount."""
+        rig, response, order = self._rig, self._response, self._order
+        body, path, need = response.body, response.paths[self._own[0]], grid[1 + order]
+        z: list[Any] = [*grid[1 : 1 + order], 0.0, 0.0][:2]
+        usual = model.leak(body, self._aims) / self._unit
+        way = np.sign(usual[-1] - usual[0])
+        if np.all(way * np.diff(usual) > 0) and np.ptp(usual) > 0.05:
+            aim = np.interp(way * need, way * usual, self._aims)
+        else:
+            aim = np.full(need.shape, self._aims[4])
+        y = aim + grid[0] / response.span - sum(k * each for k, each in zip(self._on_way, z, strict=False))
+        values = usual_values(rig) | self._twin.constants | dict(zip(self._names, self._outputs.T, strict=True))
+        values |= self._goal.setpoints(rig, response.low + response.span * aim)
+        periods, barred = self._pace(grid[-1])
+        rate, shape = model.rates(path), (len(need), len(self._drives))
+        cost, discount = np.zeros(shape), np.ones(shape)
+        assert self.discount is not None
+        for period in range(int(periods.max())):
+            going = period < periods
+            out, *moved = model.lag(path, rate, self._drives - need, *z)
+            rise = model.ease(body, y) * (self._unit * out + model.leak(body, aim) - model.leak(body, y))
+            y, z = y + going * rise, [np.where(going, new, old) for new, old in zip(moved, z, strict=True)]
+            values[self._goal.sensor] = response.low + response.span * y
+            cost += going * discount * cost_of(rig, values)
+            discount *= np.where(going, self.discount, 1.0)
+            if rig.episode and rig.episode.done:
+                discount *= Expression(rig.episode.done).vectorised(rig.names)([values[n] for n in rig.names]) == 0
+        error = response.span * (y - aim + sum(k * each for k, each in zip(self._on_way, z, strict=False)))
+        features = [error, *z[:order], need, self._outputs[:, 0]][: len(grid)]
+        successors = np.stack([np.broadcast_to(each, shape) for each in features], axis=-1)
+        never = (np.abs(cost).max() + 1) / (1 - self.discount) * 2
+        return successors, np.where(barred, never, cost), np.where(barred, 0.0, discount)
+
+    def _pace(self, last: Floats) -> tuple[Floats, Floats]:
+        """After the first actuator's `last` output: how long each action must be held, and whether it is barred."""
+        lead, outputs = self._rig.actuators[self._names[0]], self._outputs[:, 0]
+        if not lead.paced:
+            return np.array(self._stride), np.array(False)
+        on = outputs != lead.safe
+        least = np.where(on, ticks(lead.min_on, self._rig.period), ticks(lead.min_off, self._rig.period))
+        periods = np.maximum(np.where(on != (last != lead.safe), least, 0), self._stride).clip(max=400)
+        return periods, np.abs(outputs - last) > (lead.max_step or math.inf) * self._stride * (1 + 1e-9)
+
+
+def _spread(reach: float, finest: float, count: int) -> Floats:
+    """`count` points to either side of zero, `finest` apart there and ever wider out to `reach`."""
+    steps = np.arange(-count, count + 1)
+    growths = np.geomspace(1e-3, 3.0, 200)
+    growth = np.interp(reach / finest, np.sinh(growths * count) / np.sinh(growths), growths)
+    return np.asarray(reach * np.sinh(growth * steps) / np.sinh(growth * count))
