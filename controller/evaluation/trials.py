@@ -1,0 +1,124 @@
+"""Trials: a pilot on the loop, on a schedule that is the same for every pilot."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from qloop.controller.evaluation.baselines import Regulator
+from qloop.controller.learning.learner import Pilot, Values
+from qloop.controller.log import Log
+from qloop.controller.loop import Loop
+from qloop.controller.recorder import Recorder
+from qloop.controller.rig.schema import Rig
+from qloop.controller.run import stopped_by_signals
+from qloop.controller.safety.rules import ticks
+from qloop.controller.setpoints import HOLD
+from qloop.drivers.device import Device
+from qloop.drivers.errors import InputError, QloopError, SafetyTrip
+
+Model = Callable[[int], Device]  # a fresh simulator or twin, from a seed
+
+HOLDS = 6  # setpoints in one simulated trial
+TRIALS, EPISODES, ON_DEVICE = 10, 100, 4
+LONGEST_EPISODE = 1000  # steps, where the rig gives no limit
+MOST_STEPS = 10_000_000  # of one pilot, whose rows are all kept in memory
+UNSEEN = 1 << 31  # added to seeds, so that no trial repeats what a run learned from
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """So many trials of so many steps. An episodic trial is one episode, cut off at `steps`."""
+
+    trials: int
+    steps: int
+    episodic: bool
+    seed: int = 0
+
+    @classmethod
+    def of(
+        cls, rig: Rig, trials: int | None = None, steps: int | None = None, seed: int = 0, on_device: bool = False
+    ) -> "Schedule":
+        """What suits the rig, where `trials` or `steps` is not given."""
+        episodic = bool(rig.environment or (rig.episode and (rig.episode.steps or rig.episode.done)))
+        if trials is None:
+            trials = ON_DEVICE if on_device else EPISODES if episodic else TRIALS
+        if steps is None and episodic:
+            steps = (rig.episode and rig.episode.steps) or LONGEST_EPISODE
+        elif steps is None:
+            steps = longest_hold(rig) * (1 if on_device else HOLDS)
+        if trials < 2 or steps < 1 or seed < 0:
+            raise InputError("an evaluation needs two trials or more, of one step or more, and a seed of 0 or more")
+        if trials * steps > MOST_STEPS:
+            raise InputError(f"{trials:,} trials of {steps:,} steps pass the limit of {MOST_STEPS:,}; ask for fewer")
+        return cls(trials, steps, episodic, seed)
+
+    @property
+    def seeds(self) -> range:
+        first = UNSEEN + self.seed * MOST_STEPS
+        return range(first, first + self.trials)
+
+
+class Trial(NamedTuple):
+    log: Log
+    trip: str | None = None
+
+
+def longest_hold(rig: Rig) -> int:
+    """Periods for which a setpoint stands still."""
+    return max((ticks(it.hold, rig.period) or HOLD for it in rig.setpoints.values()), default=HOLD)
+
+
+def simulate(rig: Rig, model: Model, pilot: Pilot, schedule: Schedule) -> list[Trial]:
+    """Each trial starts afresh, with the same plant, noise and setpoints for every pilot. A trip ends only its own."""
+    trials = []
+    for seed in schedule.seeds:
+        with model(seed) as device:
+            loop = _TrialLoop(rig, device, pilot, seed)
+            try:
+                loop.run(pilot, schedule.steps)
+            except SafetyTrip as trip:
+                trials.append(Trial(loop.recorder.log(), str(trip)))
+            else:
+                trials.append(Trial(loop.recorder.log()))
+    return trials
+
+
+def measure(rig: Rig, device: Device, pilot: Pilot, schedule: Schedule) -> list[Trial]:
+    """Trials on a device. A trip or a signal ends them all.
+
+    Where there are no episodes the device is as the last pilot left it, so one more trial comes first, unscored.
+    """
+
+    def drive(seed: int, steps: int) -> Log:
+        loop = _TrialLoop(rig, device, pilot, seed)
+        with stopped_by_signals(loop.stop):
+            loop.run(pilot, steps)
+        if loop.stopping:
+            raise QloopError("the evaluation was stopped before its end; the outputs are safe")
+        return loop.recorder.log()
+
+    steps = schedule.steps
+    if schedule.episodic:
+        return [Trial(drive(seed, steps)) for seed in schedule.seeds]
+    log = drive(schedule.seeds[0], steps * (schedule.trials + 1))
+    return [Trial(log[k * steps - 1 : (k + 1) * steps]) for k in range(1, schedule.trials + 1)]
+
+
+class _TrialLoop(Loop):
+    """The loop for one episode at most, passing on a regulator's outputs between the levels."""
+
+    def __init__(self, rig: Rig, device: Device, pilot: Pilot, seed: int) -> None:
+        super().__init__(rig, device, Recorder(rig), seed)
+        self._regulator = pilot if isinstance(pilot, Regulator) else None
+        self._over = False
+
+    def reset(self) -> None:
+        self._over = self.ticks > 0
+        if not self._over:
+            super().reset()
+
+    def sense(self) -> bool:
+        return not self._over and super().sense()
+
+    def drive(self, action: int, last: bool = False, between: Values | None = None) -> int:
+        return super().drive(action, last, self._regulator and self._regulator.between)
