@@ -8,6 +8,7 @@ from qloop.controller.learning import grid
 from qloop.controller.learning.encoder import Encoder
 from qloop.controller.learning.learner import Pilot, Values
 from qloop.controller.learning.qfunction import QFunction, Table
+from qloop.controller.log import FIRST, Log
 from qloop.controller.rig.actions import Actions
 from qloop.controller.rig.schema import Rig
 
@@ -30,12 +31,14 @@ class Greedy(Pilot):
         self.features = np.zeros(len(axes))
         self.q = np.zeros(actions.count)
         self.preferred = actions.mask(actions.all)
+        self.corners: list[tuple[grid.Ints, Floats]] = []  # in each table: the cells read, and their weights
         self._lookups = []
         first = 0
         for table in function.tables:
             size, mapping = grid.corner_count(table.axes), columns(rig, actions, table)
             x = self.features[first : first + len(table.axes)]
             first += len(table.axes)
+            self.corners.append((np.empty(size, np.int64), np.empty(size)))
             q = np.require(table.q, np.float64, ["C", "W"])
             arguments = (
                 *grid.pack(table.axes),
@@ -52,6 +55,13 @@ class Greedy(Pilot):
 
     def restart(self) -> None:
         self._encoder.restart()
+
+    def follow(self, log: Log, skip: int = 0) -> None:
+        """Run the filters over recorded rows, less the first `skip`, as if this pilot had been in control."""
+        for first, values in zip(log.marked(FIRST)[skip:].tolist(), log.values[skip:].tolist(), strict=True):
+            if first:
+                self._encoder.restart()
+            self._encoder.encode(values)
 
     def choose(self, values: Values, allowed: int) -> int:
         self.features[:] = self._encoder.encode(values)

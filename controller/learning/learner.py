@@ -10,6 +10,7 @@ from qloop.controller.learning.qfunction import Arrays, QFunction
 from qloop.controller.log import FALSE_READING, FIRST, Log
 from qloop.controller.rig.actions import Actions
 from qloop.controller.rig.schema import Rig
+from qloop.drivers.errors import InputError
 
 Values = tuple[float, ...]  # readings, setpoints and the outputs in force, in the order of `rig.names`
 
@@ -64,6 +65,13 @@ class Learner(Pilot):
 
     def close(self) -> None:
         """Stop any work in the background."""
+
+    def consolidate(self) -> None:  # noqa: B027
+        """Finish learning from what `absorb` took, however long that takes."""
+
+    def adopt(self, twin: Arrays) -> None:
+        """Start from the twin of a like device, until measurements overrule it."""
+        raise InputError("a prior is a twin, and only the twin method can use one")
 
     def absorb(self, log: Log) -> None:
         """Learn from recorded rows as if they were happening."""

@@ -13,10 +13,10 @@ _LEARNERS = {
 
 
 def method_of(rig: Rig) -> str:
-    """The rig's method, with `auto` resolved."""
+    """The rig's method, with `auto` resolved. Whoever chooses the bins gets a method that uses them."""
     if rig.learning.method != "auto":
         return rig.learning.method
-    return "online"
+    return "replay" if rig.finite or rig.state else "twin"
 
 
 def make_learner(rig: Rig, seed: int = 0) -> Learner:

@@ -64,6 +64,10 @@ class Table:
     def cells(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.q).all())
+
 
 @dataclass(frozen=True, eq=False)
 class QFunction:

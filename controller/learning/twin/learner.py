@@ -1,0 +1,257 @@
+"""The `twin` method: fit a model to the log, learn Q from it off the tick, and swap the table in whole."""
+
+import dataclasses
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from qloop.controller.learning.greedy import Greedy
+from qloop.controller.learning.learner import Learner, Values
+from qloop.controller.learning.qfunction import Arrays, QFunction, from_text, nest, to_text, unnest
+from qloop.controller.learning.replay import ReplayLearner
+from qloop.controller.learning.twin.families import family_name, make_family
+from qloop.controller.learning.twin.family import Plan
+from qloop.controller.learning.twin.history import History
+from qloop.controller.learning.twin.referee import Contest, Rounds, Standard
+from qloop.controller.log import FIRST, HEAD, LINKED, Log
+from qloop.controller.rig.schema import Rig
+
+if TYPE_CHECKING:
+    from qloop.controller.learning.twin.planner import Planner
+
+WARM_ROWS = 300  # that a new table's filters are run over before it takes control
+GIVE_UP = 1000  # transitions with no twin, after which measured transitions alone decide
+FAIR = 5  # exploring actions in a round, beyond which it says little about the table
+SHADOW = 5000  # transitions of a loaded log that the measured table takes if the twin is sound
+
+
+class TwinLearner(Learner):
+    """A `replay` learner follows every step, and takes over where the twin is wrong and it does better."""
+
+    def __init__(self, rig: Rig, seed: int) -> None:
+        super().__init__(rig, seed)
+        self.measured = ReplayLearner(rig, seed)
+        self.family = make_family(rig, seed)
+        self.default_steps = self.family.default_steps
+        self.plan: Plan | None = None  # the latest, whose table may have been rolled back
+        self.prior: Arrays | None = None
+        self._history = History(rig, self.family.window)
+        self._greedy: Greedy | None = None  # in control
+        self._good: QFunction | None = None  # the last to have come through a round well
+        self._opener: QFunction | None = None  # in control when this round began
+        self._rounds = Rounds(rig.episode is not None or rig.cost_expression is None)
+        self._standard, self._contest = Standard(), Contest()
+        self._steps = self._planned_rows = self._side = self._rollbacks = self._explored = 0
+        self._due = self.family.interval(0)
+        self._on_trial = False  # rolled back, to see whether the table or the device was to blame
+        self._planner: Planner | None = None
+        self._busy = False
+        self._delivery: Callable[[], None] | None = None
+        self._first, self._inputs = FIRST, Values()
+        Greedy(rig, self.measured.freeze())  # warms the kernels of a table yet to come
+
+    def prepare(self, realtime: bool) -> None:
+        if realtime and self._planner is None:
+            from qloop.controller.learning.twin.planner import Planner
+
+            self._planner = Planner()
+            self._background(lambda planner: planner.call(_rehearse, self.rig), lambda result: None)
+
+    def close(self) -> None:
+        if self._planner:
+            self._planner.close()
+
+    def restart(self) -> None:
+        self._first = FIRST
+        self.family.restart()
+        self.measured.restart()
+        if self._greedy:
+            self._greedy.restart()
+
+    def choose(self, values: Values, allowed: int) -> int:
+        self._inputs = values[: -len(self.rig.actuators)]
+        best = self._greedy.choose(values, allowed) if self._greedy else self.actions.safe
+        action = self.family.explore(values, allowed, self._steps, self.plan, self._greedy, best)
+        self._explored += action != best
+        fallback = self.measured.choose(values, allowed)
+        return fallback if self._side else action
+
+    def learn(self, cost: float, action: int, flags: int) -> None:
+        self.measured.learn(cost, action, flags)
+        self._history.add(flags | self._first, cost, self._inputs + self.actions.values[action])
+        self._first = 0
+        self._steps += flags & LINKED
+        if (score := self._rounds.add(cost, flags)) is not None:
+            self._end_round(score)
+        if self._delivery:
+            delivery, self._delivery, self._busy = self._delivery, None, False
+            delivery()
+        if self._steps >= self._due and not self._busy:
+            self.consolidate()
+
+    def absorb(self, log: Log) -> None:
+        # A restart hands over the last row that the snapshot has, to link the next one to.
+        overlap = np.array_equal(self._history.last(1).data[:, len(HEAD) :], log.data[:1, len(HEAD) :])
+        self._history.extend(log.data[int(overlap) :])
+        self._steps += len(log.transitions)
+        self.measured.absorb(log if self._contested and self.plan else log[-SHADOW:])
+
+    def adopt(self, twin: Arrays) -> None:
+        self.prior = twin
+        self.consolidate()
+
+    def consolidate(self) -> None:
+        """Check the twin against the rows since last time, and fit and solve again if its family sees fit."""
+        history = self._history
+        log, rows = history.last(), history.count
+        job = (self.rig, self.seed, log, self._steps, min(rows - self._planned_rows, len(log)), self.plan, self.prior)
+        self._planned_rows, self._due = rows, self._steps + max(1, self.family.interval(self._steps))
+
+        def ready(plan: Plan | None, changed: bool) -> tuple[Plan | None, Greedy | None]:
+            return plan, self._warmed(plan.function, log) if plan and changed else None
+
+        if self._planner:
+            self._background(lambda planner: ready(*planner.call(_plan, *job)), lambda got: self._take(*got, rows))
+            return
+        try:
+            plan, greedy = ready(*_plan(*job))
+        except (ArithmeticError, ValueError) as error:  # numerical trouble; more data usually mends it
+            self._failed(error)
+        else:
+            self._take(plan, greedy, rows)
+
+    def freeze(self) -> QFunction:
+        return self.measured.freeze() if self._greedy is None or self._measured_wins else self._greedy.function
+
+    def snapshot(self) -> Arrays:
+        plan = self.plan
+        state = {
+            "family": family_name(self.rig),
+            "steps": self._steps,
+            "due": self._due,
+            "unplanned": self._history.count - self._planned_rows,
+            "rollbacks": self._rollbacks,
+            "terminates": self._rounds.terminates,
+            "standard": self._standard.scores,
+            "contest": dataclasses.asdict(self._contest),
+            "plan": plan and {"wrong": plan.wrong, "facts": plan.facts},
+        }
+        arrays = {"state": to_text(state), "history": self._history.last().data}
+        arrays |= nest("measured", self.measured.snapshot()) | nest("prior", self.prior or {})
+        if plan and self._greedy:
+            arrays |= nest("twin", plan.twin) | nest("table", self._greedy.function.to_arrays())
+        return arrays
+
+    def restore(self, arrays: Arrays) -> None:
+        state = from_text(arrays["state"])
+        self.measured.restore(unnest("measured", arrays))
+        self._history.extend(arrays["history"])
+        self._steps, self._due, self._rollbacks = state["steps"], state["due"], state["rollbacks"]
+        self._planned_rows, self._rounds.terminates = self._history.count - state["unplanned"], state["terminates"]
+        self._standard, self._contest = Standard(state["standard"]), Contest(**state["contest"])
+        self.prior = unnest("prior", arrays) or None
+        if state["plan"]:
+            self.plan = Plan(unnest("twin", arrays), QFunction.from_arrays(unnest("table", arrays)), **state["plan"])
+            self._greedy, self._good = Greedy(self.rig, self.plan.function), self.plan.function
+
+    def describe(self) -> dict[str, Any]:
+        facts = dict(self.plan.facts) if self.plan else {}
+        notes = list(facts.pop("notes", [] if self.plan else ["There is no twin yet: the device is being probed."]))
+        wrong = bool(self.plan and self.plan.wrong)
+        if wrong:
+            notes.append("The twin is wrong about fresh readings, so it competes with a table of measured transitions.")
+        if self._measured_wins:
+            notes.append("Measured transitions win: the policy is theirs, not the twin's.")
+        if self._rollbacks:
+            notes.append(f"New tables rolled back for doing worse: {self._rollbacks}.")
+        policy = "measured" if self._greedy is None or self._measured_wins else "twin"
+        return {"twin": facts, "twin_wrong": wrong, "policy": policy, "rollbacks": self._rollbacks, "notes": notes}
+
+    @property
+    def _contested(self) -> bool:
+        return self._steps > GIVE_UP if self.plan is None else self.plan.wrong or bool(self._contest.leader)
+
+    @property
+    def _measured_wins(self) -> bool:
+        return self._contested and (self.plan is None or bool(self._contest.leader))
+
+    def _warmed(self, function: QFunction, log: Log) -> Greedy:
+        greedy = Greedy(self.rig, function)
+        greedy.follow(log[-WARM_ROWS - 1 :], skip=int(len(log) > WARM_ROWS))
+        return greedy
+
+    def _take(self, plan: Plan | None, greedy: Greedy | None, rows: int) -> None:
+        """Take up a plan made from the first `rows` rows, and its table if that is new."""
+        if plan is None:
+            return
+        if plan.wrong and not (self.plan and self.plan.wrong):
+            self.announce("twin", "fresh readings contradict the twin")
+        if plan.drifted:
+            self.announce("drift", "the device has changed; older transitions count for less")
+            self._standard, self._good, self._opener, self._on_trial = Standard(), None, None, False
+        self.plan = plan
+        if greedy and not self._on_trial:
+            greedy.follow(self._history.last(self._history.count - rows + 1), skip=1)
+            self._greedy = greedy
+
+    def _end_round(self, score: float) -> None:
+        leader = self._contest.leader
+        if self._contested:
+            self._contest.add(self._side, score)
+        elif self._greedy and self.plan and not self._side and self._explored <= FAIR:
+            self._review(score, self._greedy.function, self.plan.function)
+        if leader != self._contest.leader:
+            self.announce("twin", "the twin's table leads again" if leader else "measured transitions win")
+        self._side = int(self._contested and (self.plan is None or self._contest.next_side()))
+        self._opener, self._explored = self._greedy.function if self._greedy else None, 0
+
+    def _review(self, score: float, current: QFunction, latest: QFunction) -> None:
+        """Roll back a table that did worse than the last good one, unless that one now does as badly."""
+        on_trial, self._on_trial = self._on_trial, False
+        if not self._standard.falls_short(score):
+            self._standard.add(score)
+            self._good = self._opener or self._good
+        elif self._good is not None and self._good is not current:
+            self._greedy, self._on_trial = self._warmed(self._good, self._history.last(WARM_ROWS + 1)), True
+            self._rollbacks += 1
+            self.announce("rollback", f"a new table scored {score:.4g}; back to the last good one")
+        else:
+            self._standard = Standard([score])
+            if on_trial:
+                self._greedy = self._warmed(latest, self._history.last(WARM_ROWS + 1))
+
+    def _background(self, work: Callable[["Planner"], Any], deliver: Callable[[Any], None]) -> None:
+        """Do `work` on another thread, and hand its result to `deliver` on the loop's."""
+        planner, self._busy = self._planner, True
+        assert planner
+
+        def carry_out() -> None:
+            try:
+                result = work(planner)
+                self._delivery = lambda: deliver(result)
+            except Exception as error:
+                failure = error
+                self._delivery = lambda: self._failed(failure)
+
+        threading.Thread(target=carry_out, name="qloop-planner", daemon=True).start()
+
+    def _failed(self, error: Exception) -> None:
+        cause = str(error).strip().partition("\n")[0]
+        self.announce("planner", f"planning failed, and the table stays as it is: {type(error).__name__}: {cause}")
+
+
+def _plan(
+    rig: Rig, seed: int, log: Log, steps: int, fresh: int, previous: Plan | None, prior: Arrays | None
+) -> tuple[Plan | None, bool]:
+    """The next plan, and whether its table is new."""
+    plan = make_family(rig, seed).plan(log, steps, fresh, previous, prior)
+    if plan and not all(table.finite for table in plan.function.tables):
+        raise ArithmeticError("the new table is not finite")
+    return plan, plan is not None and (previous is None or plan.function is not previous.function)
+
+
+def _rehearse(rig: Rig) -> None:
+    """Have the worker import what it will need."""
+    make_family(rig, 0)
