@@ -25,8 +25,9 @@ def describe_evaluation(result: dict[str, Any]) -> str:
         if any(it.get("changes") for it in own):
             add(f"{name} overshoot", [f"{it['overshoot']:.2g}{unit}" if it.get("changes") else "-" for it in own])
             add(f"{name} settling time", [_settling(it) for it in own])
-    add("effort", [f"{it['effort']:.0%}" for it in scores.values()])
-    add("movement a step", [f"{it['movement']:.1%}" for it in scores.values()])
+    if scores["policy"]["effort"] is not None:
+        add("effort", [f"{it['effort']:.0%}" for it in scores.values()])
+        add("movement a step", [f"{it['movement']:.1%}" for it in scores.values()])
     add("limit crossings", [f"{it['crossings']:,}" for it in scores.values()])
     for key, title in (("trips", "safety trips"), ("cut_off", f"cut off at {result['trial_steps']:,} steps")):
         if any(it[key] for it in scores.values()):
@@ -35,7 +36,8 @@ def describe_evaluation(result: dict[str, Any]) -> str:
     lines += [_verdict(name, scores, versus) for name, versus in result["against"].items()]
     for loop in result["pid"]["loops"] if result["pid"] else ():
         lines.append(
-            f"PID from {loop['sensor']} to {' and '.join(loop['actuators'])}, tuned on the {result['pid']['tuned_on']}: "
+            f"PID from {loop['sensor']} to {' and '.join(loop['actuators'])}, "
+            f"tuned on the {result['pid']['tuned_on']}: "
             f"Kp {loop['kp']:.3g}, Ti {loop['ti']:.3g} s, Td {loop['td']:.3g} s."
         )
     lines.append(f"± is a 95% confidence interval; {result['better']} is better.")
@@ -46,6 +48,21 @@ def describe_evaluation(result: dict[str, Any]) -> str:
             f"{scores['policy']['mean']:.4g}{tripped}, and the threshold is {result['threshold']:g}."
         )
     return "\n".join(lines)
+
+
+def describe_sweep(result: dict[str, Any]) -> str:
+    rows = [["", result["measure"], "seeds", "steps", "trips"]]
+    for rank, row in enumerate(result["ranking"], 1):
+        counts = (len(row["seeds"]), row["steps"], row["trips"])
+        rows.append([f"{rank}. {row['name']}", estimate(row["mean"], row["margin"]), *(f"{it:,}" for it in counts)])
+    lines = [f"{result['rig']}: each frozen policy on the same unseen trials", "", *table(rows), ""]
+    lines.append(f"± is a 95% confidence interval over the seeds; {result['better']} is better.")
+    if result["resumed"]:
+        lines.append(f"{result['resumed']:,} trial(s) had been done before.")
+    if failed := result["failed"]:
+        lines.append(f"{len(failed):,} trial(s) FAILED, and the same command tries them again:")
+        lines += [f"  {it['name']}, seed {it['seed']}: {it['error']}" for it in failed[:10]]
+    return "\n".join([*lines, f"Curves: {result['page']}"])
 
 
 def estimate(mean: float, margin: float | None) -> str:

@@ -55,13 +55,16 @@ def score(rig: Rig, trials: Sequence[Trial], schedule: Schedule) -> dict[str, An
     safe, spans = list(rig.spec.safe.values()), np.array([np.ptp(rig.ends(name)) or 1.0 for name in rig.actuators])
     outputs = [(log.outputs[:-1] - safe) / spans for log in logs]  # a trial's last row only makes them safe
     rows = max(1, sum(map(len, outputs))) * len(spans)
+    effort = float(sum(np.abs(it).sum() for it in outputs) / rows)
+    movement = float(sum(np.abs(np.diff(it, axis=0)).sum() for it in outputs) / rows)
+    labels = rig.environment and rig.finite  # its actions are names for moves, with no size
     return {
         "mean": shown(rig, own.mean()),
         "margin": margin(own),
         "trials": [shown(rig, cost) for cost in own],
         "sensors": sensors,
-        "effort": float(sum(np.abs(it).sum() for it in outputs) / rows),
-        "movement": float(sum(np.abs(np.diff(it, axis=0)).sum() for it in outputs) / rows),
+        "effort": None if labels else effort,
+        "movement": None if labels else movement,
         "crossings": sum(map(_crossings, logs)),
         "trips": sum(trial.trip is not None for trial in trials),
         "cut_off": sum(

@@ -1,0 +1,1 @@
+"""Many seeds and settings on the simulator, on local cores or a Dask cluster."""
