@@ -8,7 +8,7 @@ from qloop.controller.learning import grid
 from qloop.controller.learning.encoder import Encoder
 from qloop.controller.learning.learner import Pilot, Values
 from qloop.controller.learning.qfunction import QFunction, Table
-from qloop.controller.log import FIRST, Log
+from qloop.controller.log import FIRST, Floats, Log
 from qloop.controller.rig.actions import Actions
 from qloop.controller.rig.schema import Rig
 
@@ -40,15 +40,7 @@ class Greedy(Pilot):
             first += len(table.axes)
             self.corners.append((np.empty(size, np.int64), np.empty(size)))
             q = np.require(table.q, np.float64, ["C", "W"])
-            arguments = (
-                *grid.pack(table.axes),
-                x,
-                np.empty(size, np.int64),
-                np.empty(size),
-                q,
-                mapping,
-                self.q,
-            )
+            arguments = (*grid.pack(table.axes), x, *self.corners[-1], q, mapping, self.q)
             self._lookups.append((arguments, table.allowed, mapping))
             grid.add_row(*arguments)  # the kernels are warm before any output is driven
         grid.least(self.q, self.preferred, self.preferred)
