@@ -1,5 +1,6 @@
 """Randomly drawn process plants, and the best PI controller for each. Time is counted in periods."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,12 +14,16 @@ from qloop.controller.rig.schema import Rig
 PARTS = 4  # integration steps in a period
 BENDS = ("none", "square-root drain", "radiative", "square-root sensor", "valve")
 LINE = 64  # integration steps of dead time that are remembered
+# A gain, an integral time, and a rule against windup: bound the integral, or also hold it while the output is stuck.
+Tuning = tuple[float, float, int]
+TUNINGS = list(itertools.product(np.geomspace(0.1, 150, 25).tolist(), np.geomspace(2, 2000, 20).tolist(), (0, 1)))
 
 
 @numba.njit(cache=True)
 def _step(p: Any, x: Any, u: float) -> float:
     """Advance a period with the output at `u`, of 0..1, and return the true reading, of about 0..1."""
-    lags, delay, zero, dead, bend, bent, strength, balance, stops = p[:3], int(p[3]), *_rest(p)
+    lags, delay = p[:3], int(p[3])
+    zero, dead, bend, bent, strength, balance, stops = p[4:]
     v = max(u - dead, 0.0) / (1 - dead)
     if bend == 4:
         v = v**strength
@@ -46,23 +51,26 @@ def _step(p: Any, x: Any, u: float) -> float:
 
 
 @numba.njit(cache=True)
-def _rest(p: Any) -> Any:
-    return p[4], p[5], int(p[6]), int(p[7]), p[8], p[9], p[10]
+def pi_step(tuning: Tuning, integral: float, error: float) -> tuple[float, float]:
+    """The output of a PI loop, anywhere in 0..1, and its next integral."""
+    gain, time, rule = tuning
+    wanted = gain * error + integral + gain / time * error
+    if rule == 0 or 0 < wanted < 1 or (wanted > 1) != (error > 0):
+        integral = min(max(integral + gain / time * error, 0.0), 1.0)
+    return min(max(gain * error + integral, 0.0), 1.0), integral
 
 
 @numba.njit(cache=True)
-def _pi_error(
-    p: Any, x: Any, targets: Any, noise: Any, step: float, kp: float, ki: float, bias: float, rule: int
-) -> float:
-    """The mean true error of a PI loop with a continuous output. `rule` is one of two ways to stop windup."""
-    y, integral, total = x[0], bias, 0.0
+def _pi_error(p: Any, x: Any, targets: Any, noise: Any, step: float, tuning: Tuning, bias: float, gaps: int) -> float:
+    """With `gaps`, the output is rounded to that many even steps, and what is left over is carried on."""
+    y, integral, total, owed = x[0], bias, 0.0, 0.0
     for t in range(len(targets)):
         reading = y + noise[t]
-        error = targets[t] - (round(reading / step) * step if step else reading)
-        wanted = kp * error + integral + ki * error
-        if rule == 0 or 0 < wanted < 1 or (wanted > 1) != (error > 0):
-            integral = min(max(integral + ki * error, 0.0), 1.0)
-        y = _step(p, x, min(max(kp * error + integral, 0.0), 1.0))
+        u, integral = pi_step(tuning, integral, targets[t] - (round(reading / step) * step if step else reading))
+        if gaps:
+            level = min(max(round((u + owed) * gaps), 0), gaps) / gaps
+            u, owed = level, owed + u - level
+        y = _step(p, x, u)
         total += abs(y - targets[t])
     return total / len(targets)
 
@@ -161,14 +169,13 @@ class RandomPlant:
             total += abs(self.y - target)
         return total / len(self.targets)
 
-    def best_pi(self) -> float:
+    def best_pi(self, on_levels: bool = False) -> float:
         """The same for the best of 1,000 PI loops, tuned on this very schedule and noise."""
         noise = self.noise * np.random.default_rng(self.seed).standard_normal(len(self.targets))
+        gaps = (len(self.levels) - 1) * on_levels
         return min(
-            _pi_error(self._p, self._at_rest(), self.targets, noise, self.resolution, kp, kp / time, self.safe, rule)
-            for kp in np.geomspace(0.1, 150, 25)
-            for time in np.geomspace(2, 2000, 20)
-            for rule in (0, 1)
+            _pi_error(self._p, self._at_rest(), self.targets, noise, self.resolution, tuning, self.safe, gaps)
+            for tuning in TUNINGS
         )
 
     def _at_rest(self) -> Any:
