@@ -28,7 +28,9 @@ def allowance(spec: DeviceSpec, method: str) -> float:
     if is_reference(options.driver):
         if method == "reset":  # which may be homing an axis, or waiting for a tank to drain
             return FOR_EVER
-        return (options.connect_within or 60.0) if method == "connect" else options.timeout or CALL_WITHIN
+        if method == "connect":
+            return options.connect_within or 60.0
+        return options.timeout or max(CALL_WITHIN, spec.period / 2)
     # The built-in drivers keep deadlines of their own, which this is well clear of.
     exchanges = 10 + 5 * (len(spec.sensors) + len(spec.actuators))
     return 10 + (options.connect_within or 0) + options.reconnect_within + exchanges * (options.timeout or 1.0)

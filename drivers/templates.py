@@ -56,7 +56,9 @@ def _translate(part: str, wanted: str, after_star: bool, before_star: bool) -> s
         between, end = part[end : field.start()], field.end()
         if source and not between:
             raise InputError(f"nothing parts {field[0]} from the number before it; put the separator between them")
-        source += literal(between) + " ?+" + (_AFTER_STAR if after_star and not field.start() else "")
+        source += (
+            " ?+" * bool(source) + literal(between) + " ?+" + (_AFTER_STAR if after_star and not field.start() else "")
+        )
         source += f"(?P<value>{_NUMBER})" if field[1] == wanted else _NUMBER
     if end and before_star and not part[end:].strip():
         source += _BEFORE_STAR
