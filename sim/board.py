@@ -109,7 +109,7 @@ class VirtualBoard:
             if self.faults.deaf:
                 self._boot()
         now = time.monotonic()
-        if not connector or now < self._awake_at:
+        if not connector or faults.stall or now < self._awake_at:
             data = b""
             if not connector and now >= self._back_at:
                 self._connector = self._plug()

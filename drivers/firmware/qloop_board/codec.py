@@ -1,6 +1,6 @@
 """Frames to bytes and back, with no I/O. docs/protocol.md is the specification.
 
-A frame is one line: a letter, a sequence number, fields, a mark and a CRC, as in `S1f 50 100*c0de`.
+A frame is one line: a letter, a sequence number, fields, a mark and a CRC, as in `S1f 50 100*5ca0`.
 """
 
 LONGEST = 63  # bytes of a line without its end, so that a whole one fits an Uno's receive buffer

@@ -1,0 +1,86 @@
+"""Firmware for a rig: an Arduino sketch or a MicroPython main.py, each with its library beside it."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from qloop.controller.boards.facts import board_limits, board_name, board_patience
+from qloop.controller.boards.wiring import wiring
+from qloop.controller.rig.load import RigSource, load_rig
+from qloop.controller.rig.schema import Rig
+from qloop.controller.safety.limits import require_limits
+from qloop.drivers import firmware
+from qloop.drivers.errors import InputError
+from qloop.drivers.precision import quantise
+
+FIRMWARE = Path(firmware.__file__).parent
+LARGEST = 1e37  # a board's floats have 32 bits
+
+
+def write_sketch(
+    rig: RigSource, folder: str | os.PathLike[str], *, micropython: bool = False, force: bool = False
+) -> dict[str, Any]:
+    """Write the firmware into `folder`. A main file that differs, as one with edits does, is kept unless `force`.
+
+    Returns the `main` file, all the `files`, and the signals with no pin, whose code is `unfinished`.
+    """
+    rig, folder = load_rig(rig), Path(folder)
+    if rig.device.driver != "serial":
+        raise InputError(
+            f'{rig.name}: the rig says driver = "{rig.device.driver}", which needs no firmware from qloop; '
+            'for a board of your own set driver = "serial" (for a TCLab, see the rig tclab-shield)'
+        )
+    require_limits(rig)
+    if micropython:
+        main = folder / "main.py"
+        library = {folder / "qloop_board" / it.name: it for it in sorted(FIRMWARE.glob("qloop_board/*.py"))}
+    else:
+        main = folder / f"{folder.resolve().name}.ino"  # the Arduino tools want the folder's name
+        library = {folder / it.name: it for it in sorted(FIRMWARE.glob("Qloop/src/*"))}
+    text = render(rig, "main.py.j2" if micropython else "sketch.ino.j2").encode()
+    try:
+        if not force and main.exists() and main.read_bytes() != text:
+            raise InputError(f"{main} exists and differs; choose another folder, or give --force to replace it")
+        for path, content in ({main: text} | {path: it.read_bytes() for path, it in library.items()}).items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"cannot write {error.filename}: {error.strerror}; choose another folder") from None
+    unfinished = [name for name, it in (*rig.sensors.items(), *rig.actuators.items()) if it.pin is None]
+    return {"main": str(main), "files": [str(path) for path in (main, *library)], "unfinished": unfinished}
+
+
+def render(rig: Rig, template: str, **more: Any) -> str:
+    """Fill in a template from this folder. Of the user's text only checked names reach it."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"number": _number, "python_pin": _python_pin}
+    sensors, actuators = wiring(rig)
+    return environment.get_template(template).render(
+        rig=rig,
+        name=board_name(rig),
+        sensors=sensors,
+        actuators=actuators,
+        limits=board_limits(rig),
+        patience=board_patience(rig),
+        **more,
+    )
+
+
+def _number(value: float) -> str:
+    """Rounded as on the wire, so that a level that arrives equals the one in the source."""
+    if abs(value) > LARGEST:
+        raise InputError(f"{value:g} is too large for a board's 32-bit numbers; use a larger unit")
+    return repr(quantise(value))
+
+
+def _python_pin(pin: int | str) -> str:
+    return re.sub(r"^'(?:GP|GPIO)(0|[1-9]\d*)'$", r"\1", repr(pin))

@@ -1,0 +1,91 @@
+// The board's end of qloop's wire protocol, version 1. It uses no heap.
+#ifndef QLOOP_H
+#define QLOOP_H
+
+#include <Arduino.h>
+
+namespace qloop {
+
+// Values from low to high are accepted.
+struct Actuator {
+  float safe, low, high;
+  bool on;  // kept by the board: the present value is not the safe one
+};
+
+// A maximum (sign 1) or minimum (-1) of the sensor with this index. One that waits arms once it is met.
+struct Limit {
+  int sensor;
+  int8_t sign;
+  float value, margin;
+  bool waits;
+  bool met;  // kept by the board
+};
+
+typedef float (*Reader)(int sensor);  // NAN if the sensor failed; it should return within 0.2 s
+typedef void (*Writer)(int actuator, float value);
+
+class Board {
+ public:
+  // `names` is in PROGMEM: the board's, then each sensor's, then each actuator's, with one space between.
+  Board(const char *names, int sensorCount, Reader read, Actuator *actuators, int actuatorCount, Writer write);
+
+  // Cut the outputs past these limits. A reading that is past by less than the margin is left to the host for
+  // `patience` tenths of a second: it must see a crossing to learn to avoid it.
+  void guard(Limit *limits, int count, uint16_t patience);
+
+  // Call it first in setup(). It makes the outputs safe.
+  void begin(Stream &stream);
+
+  // Call it from loop(). The first call starts the watchdog, which resets the board if calls stop for a second.
+  void poll();
+
+  void makeSafe();
+
+ private:
+  enum Refusal : uint8_t { NONE, BAD, BOOT, EXPIRED, LIMIT, RANGE };
+  static const uint8_t LONGEST = 63;  // bytes of a line without its end
+
+  void take(uint32_t now);
+  Refusal answer(char kind, const char *fields);
+  Refusal hello(const char *fields);
+  Refusal name(const char *fields);
+  Refusal readings(const char *fields);
+  Refusal set(const char *fields, bool apply);
+
+  void drive(int actuator, float value);
+  void cut(Refusal fault);
+  void watch();
+  void disarm();
+  bool tripped() const;
+
+  void open(char kind);
+  void put(char byte);
+  void putHex(uint16_t value, uint8_t digits);
+  void putWhole(uint32_t value);
+  void putNumber(float value);
+  void putWord(const char *words, int index);
+
+  const char *names_;
+  int sensorCount_, actuatorCount_, limitCount_ = 0;
+  Reader read_;
+  Writer write_;
+  Actuator *actuators_;
+  Limit *limits_ = nullptr;
+  Stream *stream_ = nullptr;
+
+  uint32_t bootId_ = 0;  // none until the first hello
+  uint32_t heard_ = 0, watched_ = 0;
+  uint16_t expiry_ = 0, patience_ = 0, past_ = 0, far_ = 0, requestCrc_ = 0;
+  uint8_t sequence_ = 0, lineLength_ = 0, replyLength_ = 0;
+  Refusal fault_ = NONE;
+  bool polled_ = false;
+  char line_[LONGEST + 1], reply_[LONGEST + 1];
+};
+
+// The hardware watchdog, with a period of a second. Board::poll calls both.
+void startWatchdog();
+void feedWatchdog();
+
+}  // namespace qloop
+
+#endif
