@@ -11,7 +11,7 @@ from qloop.controller.rig.schema import Rig
 
 POINTS = 60
 LEAST = 10  # steps in one point
-LONG = 20_000  # rows from which a whole run is drawn against the logarithm of time, to show how it began
+LONG = 50_000  # rows from which a whole run is drawn against the logarithm of time, to show how it began
 
 Curve = tuple[Floats, Floats]  # seconds of device time, and costs
 
@@ -45,7 +45,8 @@ def learning_curve(log: Log, by_episode: bool, logarithmic: bool = False) -> Cur
         return times, costs
     least = 1 if by_episode else LEAST
     if logarithmic:
-        ends = np.geomspace(min(3 * least, len(costs)), len(costs), POINTS)
+        grain = min(10 * least, len(costs))  # the first stretches would otherwise be too short to mean much
+        ends = np.append(np.geomspace(1, len(costs) / grain, POINTS // 2)[:-1].astype(int) * grain, len(costs))
     else:
         ends = np.linspace(0, len(costs), 1 + min(POINTS, max(1, len(costs) // least)))[1:]
     cuts = np.unique([0, *ends.round().astype(int)])

@@ -44,7 +44,7 @@ def figure(title: str, caption: str, data: list[dict[str, Any]], x: dict[str, An
 
 def axis(title: str, **more: Any) -> dict[str, Any]:
     heading = {"text": text(title), "standoff": 8}
-    return {"title": heading, "automargin": True, "gridcolor": FAINT, "zeroline": False, **more}
+    return {"title": heading, "automargin": True, "gridcolor": FAINT, "zeroline": False, "ticklabelstandoff": 4, **more}
 
 
 def line(name: str, x: ArrayLike, y: ArrayLike, colour: str, **style: Any) -> dict[str, Any]:

@@ -37,11 +37,13 @@ def table_maps(rig: Rig, function: QFunction, log: Log | None = None) -> list[Fi
     A table that does not count its visits takes them from the end of `log`, and without one has no coverage.
     """
     maps = []
-    for table in function.tables[:MOST_TABLES]:
+    # A table that is all zeros only rules actions out, unless nothing has been learned yet.
+    tables = [table for table in function.tables if table.q.any()] or function.tables[:1]
+    for table in tables[:MOST_TABLES]:
         visits = table.visits
         if visits is None and log is not None:
             visits = _count_visits(function.filters, table, log[-SAMPLE:])
-        suffix = f" ({', '.join(table.actuators)})" if len(function.tables) > 1 else ""
+        suffix = f" ({', '.join(table.actuators)})" if len(tables) > 1 else ""
         maps += _maps(rig, table, visits, suffix)
     return maps
 
@@ -53,9 +55,9 @@ def _maps(rig: Rig, table: Table, visits: Floats | None, suffix: str) -> list[Fi
         x, y, cells, seen, where = _sliced(rig, table, visits)
     best, value = _greedy(table, cells)
     blank = cells < 0
-    if table.visits is not None and not any(it.interpolated for it in table.axes):
+    if table.visits is not None and not any(it.interpolated for it in table.axes) and not table.visits[cells].all():
         blank |= table.visits[cells] == 0
-        where += " Blank states were never visited."
+        where += " No step began in a blank one."
 
     def draw(kind: str, title: str, caption: str, z: Floats, name: str, **style: Any) -> Figure:
         places = [f"%{{{key}:.4~g}}" for key, side in (("x", x), ("y", y)) if side.true]
@@ -88,7 +90,7 @@ def _maps(rig: Rig, table: Table, visits: Floats | None, suffix: str) -> list[Fi
         ticks = {"tickvals": list(powers), "ticktext": [f"{10**power:,}" for power in powers]}
         style = {"colorscale": [[0, "#cdeee0"], [1, "#0b5c41"]], "zmin": 0, "zmax": powers[-1], "ticks": ticks}
         style |= {"customdata": numbers(seen), "hovertemplate": "%{customdata} visits<extra></extra>"}
-        z, caption = np.log10(np.where(seen >= 1, seen, np.nan)), "Transitions measured from each part of the table."
+        z, caption = np.log10(np.where(seen >= 1, seen, np.nan)), "How many transitions began in each part."
         maps.append(draw("coverage", f"Coverage{suffix}", caption, z, "visits", **style))
     return maps
 
@@ -125,10 +127,11 @@ def _folded(table: Table, visits: Floats | None) -> tuple[_Side, _Side, Ints, Fl
     seen = None
     if visits is not None:
         seen = np.pad(np.add.reduceat(visits, states), (0, cells.size - len(states))).reshape(cells.shape)
+    rows = cells[:: math.ceil(len(cells) / 8), 0].tolist()
     x = _Side(cells[0], 1.0 * cells[0], axis("column", showgrid=False))
-    y = _Side(cells[:, 0], 1.0 * cells[:, 0], axis("row", showgrid=False, autorange="reversed"))
+    y = _Side(cells[:, 0], 1.0 * cells[:, 0], axis("row", showgrid=False, autorange="reversed", tickvals=rows))
     sampled = f"; one in {stride} is shown" if stride > 1 else ""
-    return x, y, cells, seen, f" The number of {table.axes[0].name} is its row plus its column{sampled}."
+    return x, y, cells, seen, f" Row plus column gives {table.axes[0].name}{sampled}."
 
 
 def _telling_axes(table: Table) -> list[int]:
@@ -157,11 +160,12 @@ def _greedy(table: Table, cells: Ints) -> tuple[Ints, Floats]:
 def _side(rig: Rig, feature: Axis) -> _Side:
     cells = np.arange(0, feature.size, math.ceil(feature.size / SIDE))
     layout, widths = axis(label(rig, feature.name), showgrid=False), np.diff(feature.points)
-    if feature.interpolated or not len(widths) or np.allclose(widths, widths[0]):
+    if not len(widths) or np.allclose(widths, widths[0]):
         return _Side(cells, _centres(feature)[cells], layout)
-    # Uneven bins are drawn alike, or the fine ones, which matter most, would be too thin to see.
-    edges = np.unique(np.linspace(0, len(widths), min(6, len(feature.points))).round().astype(int))
-    ticks = {"tickvals": (edges + 0.5).tolist(), "ticktext": [f"{edge:.3g}" for edge in feature.points[edges]]}
+    # Uneven cells are drawn alike, or the fine ones, which matter most, would be too thin to see.
+    marks = np.unique(np.linspace(0, len(widths), 5 - len(widths) % 2).round().astype(int))
+    places = marks + (0.0 if feature.interpolated else 0.5)
+    ticks = {"tickvals": places.tolist(), "ticktext": [f"{point:.3g}" for point in feature.points[marks]]}
     return _Side(cells, 1.0 * cells, layout | ticks, False)
 
 

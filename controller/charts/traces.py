@@ -50,15 +50,20 @@ def thinned(values: Floats) -> np.typing.NDArray[np.intp]:
 
 
 def _trace(log: Log, name: str, values: Floats, colour: str, **style: Any) -> dict[str, Any]:
-    rows = thinned(values[: len(log)])
-    return line(name, log.time[rows] / _scale(log)[0], values[rows], colour, **style)
+    rows, (origin, size, _) = thinned(values[: len(log)]), _scale(log)
+    return line(name, (log.time[rows] - origin) / size, values[rows], colour, **style)
 
 
 def _chart(log: Log, name: str, data: list[dict[str, Any]]) -> Figure:
-    chart = figure(name, "", data, axis(_scale(log)[1]), axis(label(log.rig, name)))
+    chart = figure(name, "", data, axis(_scale(log)[2]), axis(label(log.rig, name)))
     chart["layout"]["hovermode"] = "x"
     return chart
 
 
-def _scale(log: Log) -> tuple[float, str]:
-    return time_scale(log.time[-1] if len(log) else 0.0)
+def _scale(log: Log) -> tuple[float, float, str]:
+    """The time axis's origin, unit and title. A short stretch of a long run counts back from its end."""
+    first, last = log.time[[0, -1]] if len(log) else (0.0, 0.0)
+    if last - first >= last / 5:
+        return 0.0, *time_scale(last)
+    size, title = time_scale(last - first)
+    return last, size, f"{title}, back from the latest"

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, Literal
 
-from qloop.controller.devices import Say, open_device, open_simulator
+from qloop.controller.devices import Say, open_device, open_simulator, with_port
 from qloop.controller.evaluation.baselines import Gains, Idle, Pairing, Pid, Thermostat
 from qloop.controller.evaluation.scores import compare, measure_of, score
 from qloop.controller.evaluation.trials import Model, Schedule, Trial, measure, simulate
@@ -69,7 +69,8 @@ def evaluate(
         pid = _add_baselines(pilots, rig, models, seed) if baselines else None
         results: dict[str, list[Trial]] = {}
         if on == "device":
-            device = device or stack.enter_context(open_device(rig, port=port))
+            rig = with_port(rig, port)
+            device = device or stack.enter_context(open_device(rig))
             if not device.clock.virtual:
                 stack.enter_context(awake())
             each = (schedule.trials + (not schedule.episodic)) * schedule.steps * rig.period

@@ -39,7 +39,8 @@ class Schedule:
         cls, rig: Rig, trials: int | None = None, steps: int | None = None, seed: int = 0, on_device: bool = False
     ) -> "Schedule":
         """What suits the rig, where `trials` or `steps` is not given."""
-        episodic = bool(rig.environment or (rig.episode and (rig.episode.steps or rig.episode.done)))
+        own_task = rig.environment or rig.cost_expression is None
+        episodic = bool(own_task or (rig.episode and (rig.episode.steps or rig.episode.done)))
         if trials is None:
             trials = ON_DEVICE if on_device else EPISODES if episodic else TRIALS
         if steps is None and episodic:
@@ -73,7 +74,7 @@ def simulate(rig: Rig, model: Model, pilot: Pilot, schedule: Schedule) -> list[T
     trials = []
     for seed in schedule.seeds:
         with model(seed) as device:
-            loop = _TrialLoop(rig, device, pilot, seed)
+            loop = _TrialLoop(rig, device, pilot, seed, schedule.episodic)
             try:
                 loop.run(pilot, schedule.steps)
             except SafetyTrip as trip:
@@ -90,7 +91,7 @@ def measure(rig: Rig, device: Device, pilot: Pilot, schedule: Schedule) -> list[
     """
 
     def drive(seed: int, steps: int) -> Log:
-        loop = _TrialLoop(rig, device, pilot, seed)
+        loop = _TrialLoop(rig, device, pilot, seed, schedule.episodic)
         with stopped_by_signals(loop.stop):
             loop.run(pilot, steps)
         if loop.stopping:
@@ -105,15 +106,15 @@ def measure(rig: Rig, device: Device, pilot: Pilot, schedule: Schedule) -> list[
 
 
 class _TrialLoop(Loop):
-    """The loop for one episode at most, passing on a regulator's outputs between the levels."""
+    """The loop, passing on a regulator's outputs between the levels. With `once` it ends with its first episode."""
 
-    def __init__(self, rig: Rig, device: Device, pilot: Pilot, seed: int) -> None:
+    def __init__(self, rig: Rig, device: Device, pilot: Pilot, seed: int, once: bool) -> None:
         super().__init__(rig, device, Recorder(rig), seed)
         self._regulator = pilot if isinstance(pilot, Regulator) else None
-        self._over = False
+        self._once, self._over = once, False
 
     def reset(self) -> None:
-        self._over = self.ticks > 0
+        self._over = self._once and self.ticks > 0
         if not self._over:
             super().reset()
 

@@ -20,7 +20,7 @@ from qloop.controller.report.page import write_page
 from qloop.controller.status import summarise
 from qloop.controller.store.reader import RunPath, RunReader
 
-LATEST, LATEST_EPISODES = 720, 4  # how much of the end is shown closely
+LATEST, LATEST_EPISODES = 360, 4  # how much of the end is shown closely
 MOST_NUMBERS, PIECES = 30_000_000, 200  # a larger log is sampled, in so many pieces
 MOST_EVENTS = 200
 
@@ -31,7 +31,7 @@ def report(run: RunPath, out: str | os.PathLike[str] | None = None) -> Path:
         rig, facts, log, events = reader.rig, reader.facts, _whole(reader), reader.events(MOST_EVENTS)
         function = reader.q_function() if facts["method"] else None
         twin = unnest("twin", reader.arrays("learner", "twin/*"))
-    latest = _latest(log)
+    latest, episodic = _latest(log), len(episode_costs(log)[0]) > 0
     return write_page(
         "run.html",
         reader.path / "report.html" if out is None else out,
@@ -42,9 +42,9 @@ def report(run: RunPath, out: str | os.PathLike[str] | None = None) -> Path:
         curve=[cost_chart(log)] if len(log.transitions) else [],
         latest=[*reading_charts(latest), *output_charts(latest)] if len(latest) else [],
         latest_seconds=np.ptp(latest.time) if len(latest) else 0,
-        whole=reading_charts(log) if len(log) > 2 * LATEST and not len(episode_costs(log)[0]) else [],
+        whole=reading_charts(log) if len(log) > len(latest) and not episodic else [],
         maps=table_maps(rig, function, log) if function else [],
-        twin=_twin_charts(latest, twin) if twin and len(latest) > 1 else [],
+        twin=_twin_charts(latest if episodic else log[-4 * LATEST :], twin) if twin and len(latest) > 1 else [],
         most_charts=MOST_CHARTS,
         events=[(datetime.fromtimestamp(event.wall, UTC), event) for event in reversed(events)],
         rig_text="\n".join(_toml({key: value for key, value in facts["rig"].items() if key != "folder"})),
@@ -84,7 +84,8 @@ def _tiles(facts: dict[str, Any], log: Log) -> Iterator[tuple[str, str]]:
             yield f"{sign * episodes.mean() + 0.0:.4g}", f"{word} an episode, last sixth"
         elif not summary["error"]:
             yield f"{summary[word]:.4g}", f"{word} a step, last sixth"
-    yield f"{facts['counts'].get('limit', 0):,}", "limit crossings"
+    if any(sensor.limit for sensor in rig.sensors.values()):
+        yield f"{facts['counts'].get('limit', 0):,}", "limit crossings"
 
 
 def _twin_charts(log: Log, twin: Arrays) -> list[Figure]:
