@@ -15,6 +15,7 @@ from qloop.controller.learning.qfunction import Arrays, QFunction
 from qloop.controller.log import Log
 from qloop.controller.recorder import unpack
 from qloop.controller.rig.schema import Rig
+from qloop.controller.store import reserve
 from qloop.controller.store.schema import APPLICATION_ID, DATABASE, FORMAT
 from qloop.drivers.errors import InputError
 
@@ -32,7 +33,7 @@ class RunReader:
     """One consistent view of a run, as of when it was opened. Close it soon: it holds back the writer's log.
 
     `facts` has "rig", "method", "simulated", "totals" (rows, steps, seconds), "counts" (of events by kind),
-    "snapshot" (the rows that it has learned from), "learner" (its description) and "trip".
+    "snapshot" (the rows that it has learned from), "learner" (its description) and "trip". docs/store.md has all.
     """
 
     def __init__(self, run: RunPath) -> None:
@@ -40,14 +41,14 @@ class RunReader:
         if not (self.path / DATABASE).is_file():
             raise InputError(f"{self.path}: there is no run here; name the folder that `qloop run --out` wrote")
         with self._intact():
-            self._db = sqlite3.connect((self.path / DATABASE).resolve().as_uri() + "?mode=ro", uri=True)
+            self._db = _view(self.path / DATABASE)
         try:
-            self._select("BEGIN")
             if self._select("PRAGMA application_id")[0][0] != APPLICATION_ID:
                 raise InputError(f"{self.path / DATABASE} is not a qloop run")
             if (version := self._select("PRAGMA user_version")[0][0]) > FORMAT:
                 raise InputError(f"{self.path}: a newer qloop wrote this run (format {version}); upgrade qloop")
             self.facts = {key: json.loads(text) for key, text in self._select("SELECT key, json FROM facts")}
+            self.facts |= reserve.newer_than(self.path, self.facts)
             self.rig = Rig.model_validate(self.facts["rig"])
         except BaseException:
             self.close()
@@ -60,6 +61,11 @@ class RunReader:
     @property
     def steps(self) -> int:
         return int(self.facts["totals"]["steps"])
+
+    @property
+    def first(self) -> int:
+        """The oldest row that is still kept: 0, unless a retention has deleted some."""
+        return int(self._select("SELECT coalesce(min(first), 0) FROM chunks")[0][0])
 
     def masks(self) -> dict[int, int]:
         return {code: int(text, 16) for code, text in self._select("SELECT code, actions FROM masks")}
@@ -83,9 +89,9 @@ class RunReader:
         found = self._select("SELECT wall, row, kind, message FROM events ORDER BY id DESC LIMIT ?", last)
         return [Event(*event) for event in reversed(found)]
 
-    def arrays(self, part: str) -> Arrays:
+    def arrays(self, part: str, names: str = "*") -> Arrays:
         """The "learner" or the "policy" of the latest snapshot; empty if there is none."""
-        found = self._select("SELECT name, npy FROM arrays WHERE name GLOB ?", f"{part}/*")
+        found = self._select("SELECT name, npy FROM arrays WHERE name GLOB ?", f"{part}/{names}")
         return {name[len(part) + 1 :]: np.load(io.BytesIO(npy), allow_pickle=False) for name, npy in found}
 
     def q_function(self) -> QFunction:
@@ -112,3 +118,23 @@ class RunReader:
             yield
         except sqlite3.Error as error:
             raise InputError(f"{self.path / DATABASE} cannot be read: {error}") from None
+
+
+def _view(database: Path) -> sqlite3.Connection:
+    """A connection in a read transaction."""
+
+    def begin(options: str) -> sqlite3.Connection:
+        db = sqlite3.connect(f"{database.resolve().as_uri()}?mode=ro{options}", uri=True)
+        try:
+            db.execute("BEGIN").execute("SELECT count(*) FROM sqlite_schema").fetchall()
+        except sqlite3.Error:
+            db.close()
+            raise
+        return db
+
+    try:
+        return begin("")
+    except sqlite3.OperationalError:
+        # Even a reader writes an index of the log beside the database, which a full or read-only disk refuses.
+        log = database.with_name(f"{database.name}-wal")
+        return begin("&readonly_shm=1" if log.exists() else "&immutable=1")

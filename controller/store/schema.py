@@ -4,6 +4,7 @@ FORMAT = 1
 APPLICATION_ID = 0x716C6F70  # "qlop"
 DATABASE = "run.sqlite"
 LOCK = "writer.lock"
+RESERVE = "reserve"
 
 SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
