@@ -44,7 +44,7 @@ class GymDevice(Device):
         self._actuator = next(iter(spec.actuators)) if isinstance(self._actions, spaces.Discrete) else None
         self._safe = spec.safe
         self._masks: dict[bytes, int] = {}
-        self._seed: int | None = seed
+        self.seed: int | None = seed  # for the next reset; None carries on from the last
         self.reset()
 
     def reset(self) -> None:
@@ -52,10 +52,10 @@ class GymDevice(Device):
         self._time, self._left = self.clock.now(), self._limit
         self.reward, self.terminated, self.truncated = 0.0, False, False
         try:
-            self._show(*self.env.reset(seed=self._seed))
+            self._show(*self.env.reset(seed=self.seed))
         except Exception as error:
             raise self._failure("reset", error) from error
-        self._seed = None
+        self.seed = None
 
     def act(self, outputs: Mapping[str, float]) -> None:
         self._outputs = outputs

@@ -12,8 +12,8 @@ from qloop.controller.log import Floats
 from qloop.controller.rig.schema import Feature, Rig
 from qloop.drivers.errors import InputError
 
-MAX_PAIRS = 50_000_000  # of states and actions in one table
-BYTES_PER_PAIR = 24
+MAX_PAIRS = 20_000_000  # of states and actions in one table
+BYTES_PER_PAIR = 64
 CELL_BUDGET = 2000  # continuous features share about this many cells
 TREND_MEMORY = 0.7  # a trend is a value less its average over about the last three ticks
 

@@ -4,87 +4,99 @@ import random
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from qloop.controller.learning.bins import binned_state
-from qloop.controller.learning.encoder import Encoder
+from qloop.controller.learning.binned import BinnedLearner, Rows, limit_charge
+from qloop.controller.learning.entries import ENTRY, NOWHERE, Record, Records, make_scheme
+from qloop.controller.learning.explore import explore
 from qloop.controller.learning.jit import kernel
-from qloop.controller.learning.learner import Learner, Values
-from qloop.controller.learning.qfunction import Arrays, QFunction, Table
-from qloop.controller.log import LIMITED, LINKED, TERMINAL, Floats
+from qloop.controller.learning.learner import Values
+from qloop.controller.learning.qfunction import Arrays, QFunction
+from qloop.controller.learning.update import greedy, update
+from qloop.controller.log import LIMITED, LINKED, TERMINAL, TRUNCATED
 from qloop.controller.rig.schema import Rig
 
-Bools = NDArray[np.bool_]
+_KEPT = ("rule", "steps", "low", "high")  # of the scheme, in a snapshot
 
 
 @kernel
-def update(q: Floats, visits: Floats, x: int, u: int, cost: float, discount: float, y: int, allowed: Bools) -> None:
-    """Q(x, u) ← (1 − γ) Q(x, u) + γ (cost + discount · min over allowed v of Q(y, v))."""
-    best = np.inf
-    for v in range(len(allowed)):
-        if allowed[v]:
-            best = min(best, q[y, v])
-    q[x, u] += (cost + discount * best - q[x, u]) / (1 + 0.05 * visits[x, u])
-    visits[x, u] += 1
+def _learn(table: Records, scheme: Record, y: int, v: int, cost: float, flags: int) -> None:
+    """The awaited pair has led to y at this cost, and v has been applied there."""
+    x, u = scheme.state, scheme.action
+    scheme.state, scheme.action = NOWHERE if flags & TERMINAL else y, v
+    if not flags & TERMINAL:
+        for w in range(table.shape[1]):
+            table[y, w].seen |= table[y, w].allowed
+    if not flags & LINKED or x == NOWHERE:
+        scheme.length = 0
+        return
+    if scheme.endless and not scheme.steps:
+        scheme.low = scheme.high = cost
+    scheme.low, scheme.high = min(scheme.low, cost), max(scheme.high, cost)
+    if scheme.endless:  # a first guess of zero would mean nothing, since all costs could be shifted
+        for z in (x, y):
+            for w in range(table.shape[1]):
+                if not table[z, w].visits:
+                    table[z, w].q = scheme.low / (1 - scheme.discount)
+    if flags & LIMITED:
+        cost += limit_charge(scheme.high - scheme.low, scheme.discount)
+    entry, favourite = table[x, u], greedy(table, x, 0.0)
+    target = update(table, table, scheme, x, u, cost, scheme.state, NOWHERE if flags & TRUNCATED else v)
+    entry.target += (target - entry.target) * 2 / (entry.visits + 1)
+    if greedy(table, x, 0.0) != favourite:
+        entry.changed = scheme.steps
 
 
-@kernel
-def explore(q: Floats, visits: Floats, seen: Bools, x: int, allowed: Bools, coin: float, die: float) -> int:
-    seen[x] |= allowed
-    wander = coin < max(0.02, 1 / np.sqrt(1 + visits[x].sum() / 10))
-    candidates = np.flatnonzero(allowed if wander else allowed & (q[x] == q[x][allowed].min()))
-    return int(candidates[int(die * len(candidates))])
-
-
-class OnlineLearner(Learner):
+class OnlineLearner(BinnedLearner):
     def __init__(self, rig: Rig, seed: int) -> None:
         super().__init__(rig, seed)
-        self._filters, self._axes = binned_state(rig)
-        self._encoder = Encoder(rig.names, self._filters, self._axes, to_cell=True)
-        shape = (int(np.prod([axis.size for axis in self._axes])), self.actions.count)
-        self.q, self.visits, self.seen = np.zeros(shape), np.zeros(shape), np.zeros(shape, np.bool_)
-        self.discount = rig.learning.discount or (0.99 if rig.finite else 0.97)
+        self._table = np.zeros((self.cells, self.actions.count), ENTRY)
+        self._scheme = make_scheme(rig.learning, self.discount)
+        self._scheme["endless"] = not (
+            rig.environment or rig.cost_expression is None or (rig.episode and rig.episode.done)
+        )
         self._random = random.Random(seed).random
-        self._state = self._last_state = self._last_action = 0
-        self._allowed = self.actions.mask(self.actions.all)
-        self._worst = 0.0
-        update(self.q[:1].copy(), self.visits[:1].copy(), 0, 0, 0.0, 0.0, 0, self._allowed)
-        explore(self.q, self.visits, self.seen[:1].copy(), 0, self._allowed, 0.0, 0.0)
-
-    def restart(self) -> None:
-        self._encoder.restart()
+        self._masks: dict[int, int] = {}  # what each visited row of the table now allows
+        self._x = 0
+        spare = np.ones((1, 1), ENTRY)
+        explore(spare, self._scheme, 0, 0.0)
+        _learn(spare, self._scheme, 0, 0, 0.0, TERMINAL)
 
     def choose(self, values: Values, allowed: int) -> int:
-        self._state = self._encoder.encode(values)
-        self._allowed = self.actions.mask(allowed)
-        return explore(self.q, self.visits, self.seen, self._state, self._allowed, self._random(), self._random())
+        self._x = x = self._encode(values)
+        if self._masks.get(x) != allowed:
+            self._masks[x], self._table["allowed"][x] = allowed, self.actions.mask(allowed)
+        return explore(self._table, self._scheme, x, self._random())
 
     def learn(self, cost: float, action: int, flags: int) -> None:
-        if flags & LINKED:
-            self._worst = max(self._worst, abs(cost))
-            cost += 2 * self._worst if flags & LIMITED else 0.0
-            discount = 0.0 if flags & TERMINAL else self.discount
-            update(
-                self.q,
-                self.visits,
-                self._last_state,
-                self._last_action,
-                cost,
-                discount,
-                self._state,
-                self._allowed,
-            )
-        self._last_state, self._last_action = self._state, action
+        _learn(self._table, self._scheme, self._x, action, float(cost), flags)
 
     def freeze(self) -> QFunction:
-        table = Table(self._axes, tuple(self.rig.actuators), self.q.copy(), self.seen.copy(), self.visits.sum(1))
-        return QFunction(self._filters, (table,))
+        return self._function(self._rows(*self._visited()), self._scheme["high"] / (1 - self.discount))
 
     def snapshot(self) -> Arrays:
-        return {"q": self.q.copy(), "visits": self.visits.copy(), "seen": self.seen.copy()}
+        cells, entries = self._visited()
+        return {"cells": cells, "entries": entries} | {key: np.array(self._scheme[key]) for key in _KEPT}
 
     def restore(self, arrays: Arrays) -> None:
-        self.q, self.visits, self.seen = arrays["q"], arrays["visits"], arrays["seen"]
+        cells = arrays["cells"]
+        self._table[cells], self._masks = arrays["entries"], dict.fromkeys(cells.tolist(), 0)
+        if arrays["rule"] != self._scheme["rule"]:
+            self._table["other"][cells] = 0.0
+        for key in _KEPT[1:]:
+            self._scheme[key] = arrays[key]
 
     def describe(self) -> dict[str, Any]:
-        return {"notes": []}
+        cells, entries = self._visited()
+        residual = np.abs(entries["target"] - entries["q"]).max(initial=0.0, where=entries["visits"] > 0)
+        facts = self._convergence(self._rows(cells, entries), int(self._scheme["steps"]), float(residual), True)
+        options = self.rig.learning
+        if not options.step_converges(self.discount):
+            facts["notes"].append(options.step_note(self.discount))
+        return facts | {"rule": options.rule, "step_size_converges": options.step_converges(self.discount)}
+
+    def _visited(self) -> tuple[Records, Records]:
+        cells = np.sort(np.fromiter(self._masks, np.intp, len(self._masks)))
+        return cells, self._table.take(cells, axis=0)
+
+    def _rows(self, cells: Records, entries: Records) -> Rows:
+        return Rows(cells, entries["q"], entries["visits"], entries["seen"], entries["changed"].max(axis=1))

@@ -38,7 +38,7 @@ class ReplayLearner(BinnedLearner):
     def prepare(self, realtime: bool) -> None:
         spare = SHARE_OF_PERIOD * self.rig.period * WORK_PER_SECOND if realtime else np.inf
         self._burst, self._freeze_work = min(STEP_WORK, spare), min(FREEZE_WORK, spare)
-        self._income = self._burst if realtime else 100.0
+        self._income = self._burst if realtime else 1000.0
 
     def choose(self, values: Values, allowed: int) -> int:
         cell = self._encode(values)
@@ -107,7 +107,7 @@ class ReplayLearner(BinnedLearner):
     def _clear(self) -> None:
         totals = np.zeros(1, TOTALS)
         totals["discount"], totals["states"], totals["edges"] = self.discount, 1, 1
-        totals["p"] = [1, 0.1, 1, 1e-3, 1, 2, 100, 0.1]
+        totals["p"] = [2, 0.03, 1, 1e-3, 1, 2, 100, 0.1]
         pairs = np.zeros((1, self.actions.count), PAIR)
         self.restore({"states": np.zeros(1, STATE), "pairs": pairs, "edges": np.zeros(1, EDGE), "totals": totals})
 

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 ABSURD = 1e6  # a bound beyond this stands for "none"
 PROBE_STEPS = 2000  # at random, to find the range of a reading that has no bounds
-ANY_JUMP = 1e300  # an environment's readings are never false
 
 
 def gym_table(env_id: str, params: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -53,7 +52,7 @@ def _sensor(signal: "Signal") -> dict[str, Any]:
         return {"states": int(signal.high) + 1}
     if signal.low == signal.high or (signal.whole and signal.high - signal.low <= ABSURD):
         return {"values": np.arange(signal.low, signal.high + 0.5).tolist()}
-    return {"range": [signal.low, signal.high], "max_jump": ANY_JUMP}
+    return {"range": [signal.low, signal.high]}
 
 
 def _actuator(move: "Signal", alone: bool) -> dict[str, Any]:
