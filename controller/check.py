@@ -68,7 +68,7 @@ def check(
             findings.append(Finding("link", verdict, text, "check the cable and the power, or raise device.timeout"))
         sensors = {name: _summary([sample[name] for sample in samples]) for name in rig.sensors}
         if samples:
-            findings.append(Finding("names", "ok", "the device took " + ", ".join([*rig.sensors, *rig.actuators])))
+            findings.append(Finding("names", "ok", f"read {', '.join(rig.sensors)}; set {', '.join(rig.actuators)}"))
             findings += [_judge(rig, name, [sample[name] for sample in samples], sensors[name]) for name in sensors]
             findings.append(_timing(rig, device, times))
         findings += _safety(rig, device)

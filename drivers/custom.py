@@ -25,7 +25,7 @@ class CustomDevice(Device):
     def __init__(self, driver: Any, spec: DeviceSpec) -> None:
         self.driver, self._spec = driver, spec
         self.identity = str(getattr(driver, "identity", type(driver).__name__))
-        self.clock = getattr(driver, "clock", None) if _is_clock(getattr(driver, "clock", None)) else RealClock()
+        self.clock = driver.clock if _is_clock(getattr(driver, "clock", None)) else RealClock()
         self.simulated = getattr(driver, "simulated", False) is True
         self._begun = self._closed = False
         self._unseen, self._looks = set(spec.sensors), 0

@@ -67,10 +67,9 @@ class GuardedDevice(Device):
         self._live = outputs != self._safe
 
     def observe(self) -> Mapping[str, float]:
-        readings: dict[str, float]
         readings, task = self.call("observe")
         vars(self).update(zip(TASK, task, strict=True))
-        return readings
+        return dict(readings)
 
     def keep_alive(self) -> None:
         self.call("keep_alive")
@@ -78,6 +77,9 @@ class GuardedDevice(Device):
     def close(self) -> None:
         if not self._ended:
             self._end()
+            if self._live and self.process.returncode:  # a guardian that ends in good order has said so itself
+                with contextlib.suppress(OSError, ValueError):
+                    print(f"qloop: {STILL_ON}", file=sys.stderr)
 
     def call(self, method: str, *arguments: object) -> Any:
         if self._ended:

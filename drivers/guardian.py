@@ -32,7 +32,7 @@ from qloop.drivers.guarded import STILL_ON, allowance
 from qloop.drivers.port import is_pty
 from qloop.drivers.spec import DeviceSpec
 
-SILENCE = 2.0  # seconds without a call after which the outputs are made safe
+SILENCE = 1.5  # seconds without a call after which the outputs are made safe
 NAP = 0.1
 GRACE = 0.5  # for a call that is under way when the controller goes
 LAST_RESORT = 1.0  # after an interrupt that had no effect

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from qloop.drivers.addresses import SignalAddress
-from qloop.drivers.errors import DeviceError, Glitch, InputError
+from qloop.drivers.errors import DeviceError, Glitch, InputError, QloopError
 from qloop.drivers.instrument import Instrument, Raw
 from qloop.drivers.port import Port
 from qloop.drivers.registers import BITS, decode, encode, places, width
@@ -88,9 +88,15 @@ class ModbusDevice(Instrument):
         self._client = Client(self._tcp, self.timeout, gap)
         self._checked: set[str] | None = None
         self._single_writes = True
+        return self._dial(name)
+
+    def _dial(self, name: str) -> Port:
         host = name[len("tcp://") :].rstrip("/")
-        url = f"socket://{host}" + ("" if host.rpartition(":")[2].isdigit() else ":502")
-        self._client.port = port = super()._open(url if self._tcp else name)
+        url = f"socket://{host}" + ("" if host.rpartition(":")[2].isdigit() else ":502") if self._tcp else name
+        try:
+            self._client.port = port = super()._open(url)
+        except QloopError as error:
+            raise type(error)(str(error).replace(url, name)) from None
         port.name = name
         return port
 
@@ -194,8 +200,7 @@ class ModbusDevice(Instrument):
                 if not self._tcp:
                     raise
                 # Servers hang up on a connection that has been idle. Every request of ours may safely be repeated.
-                self._client.port = self.port = super()._open(self.port.path)
-                self.port.name = str(self.spec.options.port)
+                self.port = self._dial(self.port.name)
                 reply = call(*arguments, **options)
         except (ModbusException, TimeoutError):
             raise Glitch(f"no valid reply to '{what}' within {self.timeout:g} s") from None

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from qloop.drivers.addresses import SignalAddress
 from qloop.drivers.errors import DeviceError, Glitch
+from qloop.drivers.greeting import Greeting
 from qloop.drivers.instrument import Instrument, Raw
 from qloop.drivers.port import Lines, Port
 from qloop.drivers.scaling import raw_output
@@ -31,7 +32,7 @@ class TextDevice(Instrument):
         self._checks = _by_query({name: it for name, it in spec.actuators.items() if it.read_back})
         self._streamed = {name: Pattern(it.reply, name) for name, it in spec.sensors.items() if not it.query}
         self._identity = Pattern(options.identity) if options.identity else None
-        self._greeting = Pattern(options.greeting) if options.greeting else None
+        self._greeting = Greeting(options.greeting, 20 * spec.period)
         self._acks = {name: Pattern(it.ack, name) for name, it in spec.actuators.items() if it.ack}
         self._commands = {
             name: Command(it.command, name, spec.actuators) for name, it in spec.actuators.items() if it.command
@@ -41,6 +42,8 @@ class TextDevice(Instrument):
             for name, it in spec.actuators.items()
             if it.commands
         }
+        groups = (*self._queries.values(), *self._checks.values(), self._streamed, self._acks)
+        self._expected = [it for group in groups for it in group.values()] + [*filter(None, [self._identity])]
         super().__init__(spec)
 
     def keep_alive(self) -> None:
@@ -76,6 +79,7 @@ class TextDevice(Instrument):
 
     def _prepare(self) -> None:
         if not self._met:
+            self._greeting.suspect("")  # whatever comes from here on answers our commands
             if self._identity:
                 self._require_sensors()
             # Its last user may have left half a command on the line, which would swallow the first of ours.
@@ -159,9 +163,15 @@ class TextDevice(Instrument):
         """Read what comes by the deadline, and note streamed readings and reboots. Returns whether anything came."""
         since, data = self._looked, self.port.read(deadline)
         self._looked, self._last_byte = time.monotonic(), data[-1:] or self._last_byte
-        for line in (line.decode(errors="replace") for line in self._lines.feed(data) if SPOILT not in line):
+        for whole in self._lines.feed(data):
+            line = whole.rpartition(SPOILT)[2].decode(errors="replace")
+            if self._met:
+                self._rebooted |= self._greeting.heard(line, since)
+            elif line and all(pattern.find(line) is None for pattern in self._expected):
+                self._greeting.suspect(line)
+            if SPOILT in whole:
+                continue
             self._waiting.append(line)
-            self._rebooted |= bool(self._greeting and self._greeting.find(line) is not None)
             for name, pattern in self._streamed.items():
                 if printed := pattern.find(line):
                     self._latest[name] = since, printed
@@ -189,7 +199,7 @@ class TextDevice(Instrument):
         return list(heard)
 
     def _require_same_boot(self) -> None:
-        if self._rebooted and self._met:
+        if self._rebooted:
             raise Glitch("the device has rebooted")
 
     def _require_sensors(self) -> None:

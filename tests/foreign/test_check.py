@@ -26,6 +26,7 @@ def findings(lab, keys=None, **options):
     return {it["topic"]: f"{it['verdict']}: {it['text']}" for it in result["findings"]}
 
 
+@pytest.mark.long
 def test_the_command_moves_nothing(lab, cli):
     result = cli("check", "tclab", "--port", lab.port, "--json").json
     assert (result["ok"], result["identity"]) == (True, lab.version)

@@ -148,6 +148,7 @@ def test_a_driver_on_a_virtual_clock_needs_no_guardian(rig):
         assert (device.clock.virtual, device.simulated, device.reward) == (True, True, 2.0)
 
 
+@pytest.mark.long
 def test_a_guarded_driver_keeps_its_own_clock_and_task(rig):
     more = """
     class clock:

@@ -16,6 +16,7 @@ from qloop.drivers.connect import connect
 from qloop.drivers.errors import DeviceError, Glitch
 
 PATIENT = {"device.timeout": 2.0}
+HASTY = {"device.connect_within": 0.5}
 
 
 @pytest.mark.parametrize(
@@ -95,7 +96,7 @@ def test_a_sketch_that_answers_no_command(tmp_path):
 
 
 def test_a_streamed_reading_is_never_stale(tmp_path):
-    with FAR_ENDS["stream"](tmp_path / "port") as sketch, connect(rig_for("stream", sketch.port).spec) as device:
+    with FAR_ENDS["stream"](tmp_path / "port") as sketch, connect(rig_for("stream", sketch.port, HASTY).spec) as device:
         sketch.every = None
         time.sleep(0.3)
         with pytest.raises(Glitch, match="no line like"):

@@ -276,6 +276,20 @@ def test_reading_an_output_back_shows_a_reboot_with_no_greeting(tmp_path):
         assert "reads back as 0.0" in Trial("text", far, far.reboot, keys).events
 
 
+@among("kind", "text", "stream")
+def test_a_greeting_that_the_rig_does_not_name_still_shows_a_reboot(kind, tmp_path):
+    with FAR_ENDS[kind](tmp_path / "port", deaf_for=1000) as far:
+        threading.Timer(1.0, far.reboot).start()  # once the port is open
+        assert "rebooted" in Trial(kind, far, far.reboot, {"device.greeting": None}).events
+
+
+def test_chatter_is_not_taken_for_a_greeting_for_long(tmp_path):
+    with Sketch(tmp_path / "port") as far:
+        for _ in range(1000):
+            far.spoil(lambda reply: b"measuring\r\n" + reply)
+        assert Trial("text", far, lambda: None, {"device.greeting": None}).events.count("rebooted") < 5
+
+
 def fails(device):
     """The error that ends a device, which may glitch first."""
     for _ in range(20):

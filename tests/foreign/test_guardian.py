@@ -233,6 +233,7 @@ def test_the_controller_guards_the_guardian(lab):
         assert lab.outputs["Q1"] == 0
 
 
+@long
 def test_it_is_said_when_the_outputs_cannot_be_made_safe(lab):
     with connect(rig_for("tclab", os.readlink(lab.port), GUARDED).spec) as device:
         device.act({"Q1": 50.0})

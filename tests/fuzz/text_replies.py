@@ -86,7 +86,7 @@ def whole_numbers(rng):
 
 
 class GarblingLab:
-    """A port with a TCLab on it, that keeps what it has really said."""
+    """A port with a TCLab on it, which garbles some of its replies."""
 
     name, is_open = "fuzz", True
 
@@ -121,13 +121,13 @@ def quick_spec():
 def exchanges(rng):
     """Nothing but a DeviceError escapes, and the heater ends up off."""
     lab = GarblingLab(rng)
-    with mock.patch("qloop.drivers.instrument.Port", return_value=lab), contextlib.suppress(DeviceError):
-        with TCLabDevice(quick_spec()) as device:
-            lab.rate = rng.choice([0.05, 0.3, 1.0])
-            for _ in range(5):
-                with contextlib.suppress(DeviceError):
-                    device.act({"Q1": rng.choice([0.0, 50.0])})
-                    assert isinstance(device.observe()["T1"], float)
+    port = mock.patch("qloop.drivers.instrument.Port", return_value=lab)
+    with port, contextlib.suppress(DeviceError), TCLabDevice(quick_spec()) as device:
+        lab.rate = rng.choice([0.05, 0.3, 1.0])
+        for _ in range(5):
+            with contextlib.suppress(DeviceError):
+                device.act({"Q1": rng.choice([0.0, 50.0])})
+                assert isinstance(device.observe()["T1"], float)
     assert lab.heaters == {"1": 0, "2": 0}
 
 
