@@ -1,0 +1,109 @@
+"""A policy as JSON or as numpy arrays, and a log as CSV."""
+
+import json
+from dataclasses import asdict
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from qloop.controller import log as flags
+from qloop.controller.export.fit import Learned
+from qloop.controller.learning.greedy import columns
+from qloop.controller.learning.qfunction import Table
+from qloop.controller.log import Floats, Log
+from qloop.controller.rig.actions import Actions
+from qloop.controller.safety.limits import bounds_of
+from qloop.controller.store.reader import RunReader
+from qloop.drivers.errors import InputError
+
+FORMAT = 1
+MOST_JSON = 5_000_000  # entries
+CELLS_AT_ONCE = 400_000
+FLAGS = {
+    "first": flags.FIRST,
+    "linked": flags.LINKED,
+    "limited": flags.LIMITED,
+    "false_reading": flags.FALSE_READING,
+    "terminal": flags.TERMINAL,
+    "truncated": flags.TRUNCATED,
+}
+
+
+def write_json(learned: Learned, file: BinaryIO) -> None:
+    tables, description = learned.function.tables, _describe(learned)
+    if (entries := sum(table.q.size for table in tables)) > MOST_JSON:
+        raise InputError(f"the table has {entries:,} entries and JSON takes {MOST_JSON:,}; use --format npz")
+    for entry, table in zip(description["tables"], tables, strict=True):
+        entry |= {name: array.tolist() for name, array in _arrays(table).items()}
+    file.write(json.dumps(description, allow_nan=False).encode() + b"\n")
+
+
+def write_npz(learned: Learned, file: BinaryIO) -> None:
+    arrays: dict[str, Any] = {"policy": np.array(json.dumps(_describe(learned)))}
+    for number, table in enumerate(learned.function.tables):
+        arrays |= {f"{name}{number}": array for name, array in _arrays(table).items()}
+    np.savez_compressed(file, **arrays)
+
+
+def write_csv(reader: RunReader, file: BinaryIO) -> int:
+    """Returns the number of rows. It holds only numbers and checked names, so no cell can be taken for a formula."""
+    rig, written = reader.rig, 0
+    extras = ["cost" if rig.cost is not None else "reward", *FLAGS]
+    time, *extras = (f"_{name}" if name in rig.names else name for name in ("time", *extras))
+    header = [time, *rig.names, *extras]
+    file.write(",".join(header).encode() + b"\n")
+    rows = max(1, CELLS_AT_ONCE // len(header))
+    for start in range(reader.first, reader.rows, rows):
+        if len(log := reader.log(start, start + rows)):
+            file.write("\n".join(map(",".join, zip(*map(_cells, _columns(log)), strict=True))).encode() + b"\n")
+            written += len(log)
+    return written
+
+
+def _columns(log: Log) -> list[Floats]:
+    cost = np.where(log.marked(flags.LINKED), log.cost if log.rig.cost is not None else 0.0 - log.cost, np.nan)
+    marks = (log.marked(flag).astype(np.float64) for flag in FLAGS.values())
+    return [log.time.round(6), *map(log.column, log.rig.names), cost, *marks]
+
+
+def _cells(column: Floats) -> list[str]:
+    """Each distinct number is written out once, in the fewest digits that read back the same."""
+    distinct, places = np.unique(column, return_inverse=True)
+    texts = np.array([repr(value).removesuffix(".0") for value in distinct.tolist()], dtype=object)
+    texts[~np.isfinite(distinct)] = ""
+    cells: list[str] = texts[places].tolist()
+    return cells
+
+
+def _describe(learned: Learned) -> dict[str, Any]:
+    """All of a policy but its tables' entries."""
+    rig, actions = learned.rig, Actions(learned.rig)
+    return {
+        "format": FORMAT,
+        "simulated": learned.simulated,
+        "steps": learned.steps,
+        "rig": rig.model_dump(mode="json", exclude={"folder", "device", "sim"}, exclude_defaults=True),
+        "inputs": [*rig.sensors, *rig.setpoints],
+        "outputs": list(rig.actuators),
+        "actions": actions.values,
+        "safe": actions.safe,
+        "limits": [
+            {"sensor": it.name, "max" if it.sign > 0 else "min": it.value, "margin": it.margin, "wait": it.waits}
+            for it in bounds_of(rig)
+        ],
+        "filters": asdict(learned.function.filters),
+        "tables": [
+            {
+                "axes": [asdict(axis) | {"points": axis.points.tolist()} for axis in table.axes],
+                "shape": table.shape,
+                "actuators": table.actuators,
+                "columns": columns(rig, actions, table).tolist(),
+            }
+            for table in learned.function.tables
+        ],
+    }
+
+
+def _arrays(table: Table) -> dict[str, Any]:
+    parts = {"q": table.q, "allowed": table.allowed, "visits": table.visits}
+    return {name: part.reshape(*table.shape, *part.shape[1:]) for name, part in parts.items() if part is not None}

@@ -1,0 +1,99 @@
+"""Writing a run's policy or log to a file."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from qloop.controller.export import code, data, uno
+from qloop.controller.export.fit import MAX_LOSS, Learned, fit
+from qloop.controller.store.reader import RunPath, RunReader
+from qloop.controller.store.schema import DATABASE, LOCK, RESERVE
+from qloop.drivers.errors import InputError, QloopError, suggest
+
+SUFFIXES = {"c": ".h", "python": ".py", "json": ".json", "npz": ".npz", "csv": ".csv"}
+
+
+def export(
+    run: RunPath,
+    path: str | os.PathLike[str],
+    format: str | None = None,
+    *,
+    max_bytes: int | None = None,
+    max_loss: float = MAX_LOSS,
+) -> dict[str, Any]:
+    """Write the policy as "c", "python", "json" or "npz", or the log as "csv"; by default, as the suffix says.
+
+    The tables in code are exact unless they exceed `max_bytes`. Then they are shrunk, or refused if that loses
+    over `max_loss` percent in closed loop; "table" in the result has the figures. With no `max_bytes`, a C header
+    also carries tables that fit an Uno, for AVR compilers alone: see "avr", or else "avr_refused".
+    """
+    path = Path(path)
+    format = _format(path, format)
+    if max_bytes is not None and (format not in ("c", "python") or max_bytes < 1):
+        raise InputError("--max-bytes is a number above 0, and is for the formats c and python")
+    result: dict[str, Any] = {"file": str(path), "format": format}
+    if format == "csv":
+        with RunReader(run) as reader, replacing(path) as file:
+            result["rows"] = data.write_csv(reader, file)
+    else:
+        learned = Learned.of(run)
+        with replacing(path) as file:
+            if format in ("json", "npz"):
+                (data.write_json if format == "json" else data.write_npz)(learned, file)
+            else:
+                result |= _write_code(learned, file, format, max_bytes, max_loss)
+    return result | {"bytes": path.stat().st_size}
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole, and is removed otherwise."""
+    try:
+        target = Path(os.path.realpath(path))
+        if target.name.lower().partition("-")[0] in (DATABASE, LOCK, RESERVE) and (target.parent / DATABASE).exists():
+            raise InputError(f"{path} is part of a run, and is left alone; name another file")
+        if path.exists() and not target.is_file():
+            raise InputError(f"{path} is not a plain file; name one")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".qloop-{secrets.token_hex(4)}.partial")
+        try:
+            with partial.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(target)
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}; choose another place") from None
+
+
+def _format(path: Path, format: str | None) -> str:
+    if format is None:
+        format = next((name for name, suffix in SUFFIXES.items() if suffix == path.suffix.lower()), None)
+    if format is None:
+        raise InputError(f"the name {path} does not say what to write; give --format {' or '.join(SUFFIXES)}")
+    if format not in SUFFIXES:
+        raise InputError(f"unknown format {format!r}; {suggest(format, SUFFIXES)}")
+    return format
+
+
+def _write_code(learned: Learned, file: BinaryIO, format: str, room: int | None, max_loss: float) -> dict[str, Any]:
+    packed, facts = fit(learned, room, max_loss)
+    result: dict[str, Any] = {"table": facts}
+    if format == "python":
+        file.write(code.python_module(learned, packed).encode())
+        return result
+    for_avr = None
+    if room is None:
+        try:
+            if facts["bytes"] > (room := uno.room(learned)):
+                for_avr, result["avr"] = fit(learned, room, max_loss)
+        except QloopError as refusal:
+            result["avr_refused"] = str(refusal)
+    file.write(code.c_header(learned, packed, for_avr).encode())
+    return result
