@@ -128,8 +128,10 @@ def _folded(table: Table, visits: Floats | None) -> tuple[_Side, _Side, Ints, Fl
     if visits is not None:
         seen = np.pad(np.add.reduceat(visits, states), (0, cells.size - len(states))).reshape(cells.shape)
     rows = cells[:: math.ceil(len(cells) / 8), 0].tolist()
-    x = _Side(cells[0], 1.0 * cells[0], axis("column", showgrid=False))
-    y = _Side(cells[:, 0], 1.0 * cells[:, 0], axis("row", showgrid=False, autorange="reversed", tickvals=rows))
+    x = _Side(cells[0], cells[0].astype(np.float64), axis("column", showgrid=False))
+    y = _Side(
+        cells[:, 0], cells[:, 0].astype(np.float64), axis("row", showgrid=False, autorange="reversed", tickvals=rows)
+    )
     sampled = f"; one in {stride} is shown" if stride > 1 else ""
     return x, y, cells, seen, f" Row plus column gives {table.axes[0].name}{sampled}."
 
@@ -166,7 +168,7 @@ def _side(rig: Rig, feature: Axis) -> _Side:
     marks = np.unique(np.linspace(0, len(widths), 5 - len(widths) % 2).round().astype(int))
     places = marks + (0.0 if feature.interpolated else 0.5)
     ticks = {"tickvals": places.tolist(), "ticktext": [f"{point:.3g}" for point in feature.points[marks]]}
-    return _Side(cells, 1.0 * cells, layout | ticks, False)
+    return _Side(cells, cells.astype(np.float64), layout | ticks, False)
 
 
 def _centres(feature: Axis) -> Floats:

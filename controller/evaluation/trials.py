@@ -1,8 +1,9 @@
 """Trials: a pilot on the loop, on a schedule that is the same for every pilot."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import closing
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from qloop.controller.evaluation.baselines import Regulator
 from qloop.controller.learning.learner import Pilot, Values
@@ -15,6 +16,10 @@ from qloop.controller.safety.rules import ticks
 from qloop.controller.setpoints import HOLD
 from qloop.drivers.device import Device
 from qloop.drivers.errors import InputError, QloopError, SafetyTrip
+from qloop.sim.device import SimDevice
+
+if TYPE_CHECKING:
+    from qloop.sim.gym_device import GymDevice
 
 Model = Callable[[int], Device]  # a fresh simulator or twin, from a seed
 
@@ -72,8 +77,8 @@ def longest_hold(rig: Rig) -> int:
 def simulate(rig: Rig, model: Model, pilot: Pilot, schedule: Schedule) -> list[Trial]:
     """Each trial starts afresh, with the same plant, noise and setpoints for every pilot. A trip ends only its own."""
     trials = []
-    for seed in schedule.seeds:
-        with model(seed) as device:
+    with closing(_devices(rig, model, schedule.seeds)) as devices:
+        for seed, device in zip(schedule.seeds, devices, strict=True):
             loop = _TrialLoop(rig, device, pilot, seed, schedule.episodic)
             try:
                 loop.run(pilot, schedule.steps)
@@ -105,6 +110,18 @@ def measure(rig: Rig, device: Device, pilot: Pilot, schedule: Schedule) -> list[
     return [Trial(log[k * steps - 1 : (k + 1) * steps]) for k in range(1, schedule.trials + 1)]
 
 
+def _devices(rig: Rig, model: Model, seeds: range) -> Generator[Device, None, None]:
+    """One for each seed. A Gymnasium environment is slow to make, and is seeded again instead."""
+    for seed in seeds:
+        with model(seed) as device:
+            if rig.environment and not isinstance(device, SimDevice):
+                for each in seeds:
+                    cast("GymDevice", device).seed = each
+                    yield device
+                return
+            yield device
+
+
 class _TrialLoop(Loop):
     """The loop, passing on a regulator's outputs between the levels. With `once` it ends with its first episode."""
 
@@ -122,4 +139,4 @@ class _TrialLoop(Loop):
         return not self._over and super().sense()
 
     def drive(self, action: int, last: bool = False, between: Values | None = None) -> int:
-        return super().drive(action, last, self._regulator and self._regulator.between)
+        return super().drive(action, last, self._regulator.between if self._regulator else None)

@@ -85,7 +85,7 @@ def sweep(
     run_all(partial(local, workers) if scheduler is None else partial(cluster, scheduler), fresh, keep)
     summary = _summarise(base, schedule, settings, [(job, results[job.key]) for job in todo])
     _write(out / "sweep.json", summary)
-    best = {row["name"]: tuple(map(np.array, row["curve"])) for row in summary["ranking"][: len(COLOURS)]}
+    best = {row["name"]: _mean_curve([row["curve"]]) for row in summary["ranking"][: len(COLOURS)]}
     curves = [curves_chart(base, best, schedule.episodic)] if best else []
     page = write_page("sweep.html", out / "sweep.html", rig=base, result=summary, curves=curves)
     return summary | {"page": str(page), "resumed": resumed}
@@ -161,4 +161,4 @@ def _mean_curve(curves: list[list[list[float]]]) -> Curve:
         return np.zeros(0), np.zeros(0)
     start, stop = min(times[0] for times, _ in curves), max(times[-1] for times, _ in curves)
     grid = np.linspace(start, stop, min(POINTS, max(len(times) for times, _ in curves)))
-    return grid, np.mean([np.interp(grid, *curve) for curve in curves], axis=0)
+    return grid, np.mean([np.interp(grid, times, costs) for times, costs in curves], axis=0)

@@ -1,11 +1,12 @@
 import os
 import signal
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
 from support.processes import process_rig
-from support.rigs import Scripted, heater
+from support.rigs import Insistent, Scripted, heater
 
 from qloop.controller.boards.virtual import virtual_board
 from qloop.controller.cli.scorecard import describe_evaluation
@@ -72,6 +73,15 @@ def test_every_pilot_meets_the_same_setpoints():
     idle, busy = (simulate(rig, model, pilot, schedule) for pilot in (Idle(rig), Thermostat(rig, HEATING)))
     assert all(np.array_equal(a.log.setpoints, b.log.setpoints) for a, b in zip(idle, busy, strict=True))
     assert not np.array_equal(idle[0].log.setpoints, idle[1].log.setpoints)
+
+
+def test_every_pilot_meets_the_same_episodes():
+    rig = load_rig("gym:Taxi-v4")
+    model, schedule = partial(open_simulator, rig), Schedule.of(rig, 5, 10)
+    runs = (simulate(rig, model, pilot, replace(schedule, steps=n)) for pilot, n in ((Idle(rig), 3), (Insistent(), 9)))
+    first, second = ([trial.log.readings[0, 0] for trial in trials] for trials in runs)
+    assert first == second
+    assert len(set(first)) > 1
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from qloop.controller.evaluation.evaluate import evaluate
 from qloop.controller.rig.load import load_rig
 from qloop.controller.run import run
 from qloop.controller.sweeps.bundle import Bundle, portable
+from qloop.controller.sweeps.pool import cluster
 from qloop.controller.sweeps.sweep import sweep as loud_sweep
 from qloop.drivers.errors import InputError
 
@@ -90,9 +91,12 @@ def test_a_cluster_without_our_files_gives_identical_results(rig, tmp_path, mock
     shutil.copytree(rig.parent, tmp_path / "edited")
     (tmp_path / "edited/ambient.py").write_text("AMBIENT = 25\n")
     # The folder goes once it has been read, as if the workers were on another machine.
-    mocker.patch("qloop.controller.sweeps.sweep.loky.cpu_count", lambda: shutil.rmtree(rig.parent, True) or 2)
+    mocker.patch(
+        "qloop.controller.sweeps.sweep.cluster", lambda address: shutil.rmtree(rig.parent, True) or cluster(address)
+    )
     with LocalCluster(n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address="127.0.0.1:0") as dask:
         there = sweep(rig, tmp_path / "there", scheduler=dask.scheduler_address, **options)
+        options["vary"] = {"learning.method": ["online"]}
         edited = sweep(tmp_path / "edited/rig.toml", tmp_path / "there", scheduler=dask.scheduler_address, **options)
     assert not rig.exists()
     assert (len(here["ranking"]), here["failed"], edited["failed"], edited["resumed"]) == (3, [], [], 0)
