@@ -43,4 +43,4 @@ def design(rig: Rig, twin: Twin, goals: list[Goal], owners: dict[str, list[int]]
                 tables.append(table)
     start = tuple(line for estimator in estimators.values() for line in estimator.start)
     update = tuple(line for estimator in estimators.values() for line in estimator.update)
-    return QFunction(Filters(start, update), tuple(tables)), max(each.discount or 0.0 for each in tabulators)
+    return QFunction(Filters(start, update), tuple(tables)), max(each.discount for each in tabulators)

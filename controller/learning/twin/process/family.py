@@ -1,7 +1,6 @@
 """The process family: fit a twin to the log, and turn it into filters and tables."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,8 @@ from qloop.controller.learning.learner import Values
 from qloop.controller.learning.qfunction import Arrays
 from qloop.controller.learning.twin.family import Family, Plan
 from qloop.controller.learning.twin.process.goal import goals_of
-from qloop.controller.learning.twin.process.probe import Prober
+from qloop.controller.learning.twin.process.probe import Hints, Prober
+from qloop.controller.learning.twin.process.model import GAIN
 from qloop.controller.learning.twin.process.twin import Twin, TwinPlant
 from qloop.controller.log import Floats, Log
 from qloop.controller.rig.schema import Rig
@@ -51,13 +51,13 @@ class ProcessFamily(Family):
             function, discount = design(self.rig, twin, self._goals, owners)
             facts = summarise(self.rig, twin, discount)
         facts = facts | {"probe": self._hints(log, steps, twin, owners, prior is not None)}
-        wrong = any(is_wrong(self.rig, twin, goal.sensor) for goal in self._goals)
+        wrong = any(is_wrong(twin, goal.sensor) for goal in self._goals)
         return Plan(twin.to_arrays(), function, wrong, found.drifted, facts)
 
     def explore(
         self, values: Values, allowed: int, steps: int, plan: Plan | None, greedy: Greedy | None, best: int
     ) -> int:
-        return self._prober.choose(values, allowed, steps, plan and plan.facts["probe"], greedy, best)
+        return self._prober.choose(values, allowed, steps, plan.facts["probe"] if plan else None, greedy, best)
 
     def restart(self) -> None:
         self._prober.restart()
@@ -73,11 +73,20 @@ class ProcessFamily(Family):
         limited = {name for name, sensor in self.rig.sensors.items() if sensor.limit and not sensor.discrete}
         return limited | {goal.sensor for goal in self._goals}
 
-    def _hints(self, log: Log, steps: int, twin: Twin, owners: dict[str, list[int]], informed: bool) -> dict[str, Any]:
+    def _hints(self, log: Log, steps: int, twin: Twin, owners: dict[str, list[int]], informed: bool) -> Hints:
         moves, untried = [], []
         for j, knots in enumerate(twin.knots.values()):
             sensor = next(name for name, own in owners.items() if j in own)
-            moves.append((sensor, int(np.sign(twin.responses[sensor].paths[j, 0]))))
+            response = twin.responses[sensor]
+            slowness = float(np.clip((response.lag_time(j) + response.delays[j]) / 15, 1, 5))
+            moves.append((sensor, int(np.sign(response.paths[j, GAIN])), slowness))
             if steps <= self.window:
                 untried += [(j, knot) for knot in knots.tolist() if np.sum(log.outputs[:, j] == knot) < TRIED]
-        return {"moves": moves, "untried": untried, "informed": informed}
+        # Until the readings have come near their goals, even the sign of the twin's gain is in doubt.
+        seen = [(goal, twin.responses[goal.sensor]) for goal in self._goals]
+        near = all(goal.low < it.low + 1.5 * it.span and goal.high > it.low - 0.5 * it.span for goal, it in seen)
+        return {
+            "moves": moves,
+            "untried": untried,
+            "until": 0 if informed else self._prober.length * (1 if near else 3),
+        }

@@ -13,7 +13,8 @@ from qloop.controller.learning.twin.process.model import Response
 from qloop.controller.learning.twin.process.record import Record
 from qloop.controller.log import Floats
 
-LOOSE = (0.04, 0.0002)  # a correction so weak that each prediction runs free for some 25 periods
+TIGHTEST = 0.04  # of the corrections used in fitting: each prediction runs free for at least 25 periods
+LOOSENESS = 0.5
 ALIKE = 3.0  # rows that count as one, since their errors go together
 MOST_EVIDENCE = 300.0  # no model is exact, so a long log must not justify every refinement
 PRICE = 5.0  # of a parameter, in units of twice the log likelihood
@@ -36,6 +37,7 @@ class Fitter:
         self._rows = np.flatnonzero(record.scored)
         self._evidence = min(len(self._rows) / ALIKE, MOST_EVIDENCE)
         self._spread = math.inf  # of the best fit yet
+        self._loose = empty.loose
         # The safe knot is 0 and the farthest one tried sets the scale. An actuator that never left safe is unknown.
         self._bendable = np.zeros(empty.paths.shape, np.bool_)
         self._moved = np.zeros(len(empty.paths), np.bool_)
@@ -49,6 +51,9 @@ class Fitter:
     def search(self, starts: list[Response], budget: int) -> Trial:
         """The best response found in about `budget` fits, from these and from fresh guesses."""
         starts = [*starts, *guesses(self._record, self._empty)]
+        pace = np.abs(min(starts, key=self._misfit).paths[:, model.GAIN]).sum()  # the span crossed in a period
+        pull = float(np.clip(LOOSENESS * pace, 0.002, TIGHTEST))
+        self._loose = pull, pull**2 / 8
         self._spread = min(self._misfit(start) for start in starts)
         trials = {}
         for start in starts:
@@ -81,7 +86,7 @@ class Fitter:
         beliefs, centre = self._beliefs(start, widths)
         spread = max(min(self._spread, self._misfit(start)), EXACT)
         weight = math.sqrt(self._evidence / len(rows)) / spread
-        origin, steps, predicted, loose = theta[free], widths[free], np.empty(len(self._y)), np.array(LOOSE)
+        origin, steps, predicted, loose = theta[free], widths[free], np.empty(len(self._y)), np.array(self._loose)
 
         def residuals(x: Floats) -> Floats:
             theta[free] = origin + (x - 1.0) * steps  # about 1, because differences are taken relative to x
@@ -96,10 +101,12 @@ class Fitter:
         size = sum(3 + 2 * order for order, path in zip(start.orders, paths, strict=True) if path[model.GAIN])
         size += np.count_nonzero(paths[:, model.RING]) + np.sum(np.abs(body[: model.LEAK]) < model.NO_STOP)
         score = 2 * self._evidence * math.log(misfit) + np.sum(errors[len(rows) :] ** 2) + PRICE * size
-        return Trial(replace(start, body=body, paths=paths, misfit=misfit * start.span), float(score))
+        return Trial(
+            replace(start, body=body, paths=paths, misfit=misfit * start.span, loose=self._loose), float(score)
+        )
 
     def _misfit(self, response: Response) -> float:
-        return self._record.rms(self._record.surprises(response, LOOSE)) / response.span
+        return self._record.rms(self._record.surprises(response, self._loose)) / response.span
 
     def _freedom(self, start: Response) -> tuple[Floats, Floats]:
         """Which parameters this form has, and how far each might plausibly be from its plain value."""

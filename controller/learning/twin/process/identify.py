@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from qloop.controller.learning.twin.process import model
-from qloop.controller.learning.twin.process.fit import EXACT, LOOSE, Fitter
+from qloop.controller.learning.twin.process.fit import EXACT, Fitter
 from qloop.controller.learning.twin.process.guess import blank
 from qloop.controller.learning.twin.process.model import Response
 from qloop.controller.learning.twin.process.record import RUN_IN, Record, knots_of
@@ -16,10 +16,11 @@ from qloop.controller.rig.schema import Rig
 
 FEWEST_ROWS = 20
 CONVINCING = 12.0  # how much better than no response at all the first twin must score
+PATIENCE = 1500  # rows; the first twin may miss by the share of this that has gone by
 SURPRISING = 2.0  # times the misfit: fresh readings this far out call for a new fit
 SETTLED = 240  # steps before which a surprise is put down to ignorance, not to a change in the device
 MATURE = 3000  # steps after which a twin that fresh readings bear out is left alone
-DOUBT = 0.1  # the error in its gain, and in its offset, that the state estimate is made ready for
+DOUBT = 0.04  # the error in its gain that the state estimate is made ready for
 
 
 @dataclass(frozen=True)
@@ -59,14 +60,14 @@ def identify(
 def _surprise(twin: Twin, log: Log, sensor: str, fresh: int, standard: Twin | None = None) -> float:
     """The misfit on the fresh rows or on all, whichever is worse, against what `standard` had when fitted."""
     record, usual = twin.record(log, sensor), (standard or twin).responses[sensor]
-    errors = record.surprises(twin.responses[sensor], LOOSE)
+    errors = record.surprises(twin.responses[sensor], usual.loose)
     recent = record.rms(errors, record.rows[-min(max(fresh, FEWEST_ROWS), len(log))])
     return max(recent, record.rms(errors) if standard else 0.0) / max(usual.misfit, 10 * EXACT * usual.span)
 
 
 def _rows_since_change(twin: Twin, log: Log, sensor: str, fresh: int) -> int:
     record, response = twin.record(log, sensor), twin.responses[sensor]
-    errors = record.surprises(response, LOOSE)[record.rows][-2 * fresh :]
+    errors = record.surprises(response, response.loose)[record.rows][-2 * fresh :]
     return len(errors) - int(np.argmin(np.cumsum(errors**2 - (SURPRISING * response.misfit) ** 2)))
 
 
@@ -92,7 +93,8 @@ def _fit(log: Log, steps: int, since: int, start: Twin | None, prior: Twin | Non
         )
         best = fitter.search([known.rescaled(low, span)] if known else [], 14 if name in vital else 4)
         if not known and name in vital:
-            answered |= best.score < fitter.null().score - CONVINCING
+            clear = best.response.misfit < span * len(log) / PATIENCE
+            answered |= clear and best.score < fitter.null().score - CONVINCING
         rest = known.rest if known and (since or steps > len(log)) else float(np.median(seen[:2]))
         twin.responses[name] = _finished(record, replace(best.response, rest=rest))
     return twin if answered or start else None
@@ -113,7 +115,7 @@ def _finished(record: Record, response: Response) -> Response:
     gaps = np.diff(np.unique(seen))
     even = len(gaps) > 2 and np.median(np.abs(gaps / gaps.min() - np.rint(gaps / gaps.min()))) < 0.05
     resolution = float(gaps.min()) if even and len(gaps) < 0.8 * len(seen) else 0.0
-    jitter = np.var(np.diff(record.surprises(response, LOOSE)[record.scored])) / 2
+    jitter = np.var(np.diff(record.surprises(response, response.loose)[record.scored])) / 2
     noise = float(np.sqrt(max(jitter - resolution**2 / 12, 0.0)))
 
     paths, decay = response.paths.copy(), response.decay(0.5)

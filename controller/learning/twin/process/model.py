@@ -128,6 +128,7 @@ class Response:
     resolution: float = 0.0
     rest: float = 0.0  # the reading with which a run began
     correction: tuple[float, float] = (0.2, 0.01)  # of y and of the offset, for control
+    loose: tuple[float, float] = (0.04, 0.0002)  # the same for fitting, with which `misfit` was measured
 
     def scaled(self, reading: Any) -> Any:
         return (reading - self.low) / self.span
@@ -193,4 +194,4 @@ class Response:
         )
 
 
-_SCALARS = ("low", "span", "misfit", "noise", "resolution", "rest", "correction")
+_SCALARS = ("low", "span", "misfit", "noise", "resolution", "rest", "correction", "loose")

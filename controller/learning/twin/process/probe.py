@@ -2,7 +2,7 @@
 
 import random
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 from qloop.controller.learning.greedy import Greedy
 from qloop.controller.learning.learner import Values
@@ -14,6 +14,14 @@ QUIET = 4  # steps with safe outputs, to see the device at rest
 PROBING = 160  # steps for one actuator, and half as many again for each other
 LOOKAHEAD = 6  # periods for which a trend is expected to last whatever is done
 PADDING = 0.05  # of a sensor's range: how far past the setpoints a probe may take it
+
+
+class Hints(TypedDict):
+    """What a twin tells the prober."""
+
+    moves: list[tuple[str, int, float]]  # for each actuator: the sensor that it moves, which way, and how slowly
+    untried: list[tuple[int, float]]  # actuators and levels that the log has little of
+    until: int  # the step at which probing ends
 
 
 @dataclass
@@ -74,20 +82,22 @@ class Prober:
         for watch in self._watches.values():
             watch.level, watch.trend = None, 0.0
 
-    def choose(self, values: Values, allowed: int, steps: int, hints: Any, greedy: Greedy | None, best: int) -> int:
-        """`hints` come with a twin: for each actuator, the sensor that it moves and which way, and untried levels."""
-        if greedy and (steps >= self.length or hints["informed"]) and not hints["untried"]:
+    def choose(
+        self, values: Values, allowed: int, steps: int, hints: Hints | None, greedy: Greedy | None, best: int
+    ) -> int:
+        """A probe, or `best`. Neither `hints` nor `greedy` is given until there is a twin."""
+        if hints and steps >= hints["until"] and not hints["untried"]:
             return best
         straying = [watch.straying(values[watch.index]) for watch in self._watches.values()]
         if any(straying) or steps < QUIET:
             self._until = [0] * len(self._until)
             action = best
-        elif greedy and (steps >= self.length or hints["informed"]):
+        elif hints and steps >= hints["until"]:
             action = self._try_out(steps, hints["untried"], best)
         else:
             for j, until in enumerate(self._until):
                 if steps >= until:
-                    self._outputs[j], hold = self._sweep(j, *hints["moves"][j]) if greedy else self._feel(j, steps)
+                    self._outputs[j], hold = self._sweep(j, *hints["moves"][j]) if hints else self._feel(j, steps)
                     self._until[j] = steps + hold
             action = self._actions.nearest(self._outputs)
         if not allowed >> action & 1:
@@ -103,18 +113,20 @@ class Prober:
         if turn < 3:
             share, hold = (0.25, 0.5, 1.0)[turn] * (-1 if both_ways and turn == 1 else 1), 10 - turn
         else:
-            share = self._random.uniform(0.4, 1.0) * (-both_ways if turn % 2 else 1)
-            hold = min(steps // 4, 100)
+            share = self._random.uniform(0.5, 1.2) * (-both_ways if turn % 2 else 1)
+            hold = min(steps // (3 if share else 6), 100)
         levels = [level for level in actuator.levels if level != actuator.safe or not share] or [actuator.safe]
         output = min(levels, key=lambda level: abs(level - actuator.safe - share * reach))
         return output, max(2, round(hold * self._random.uniform(0.5 if j else 0.9, 1.2)))
 
-    def _sweep(self, j: int, sensor: str, sign: int) -> tuple[float, int]:
+    def _sweep(self, j: int, sensor: str, sign: int, slowness: float) -> tuple[float, int]:
         """With a twin: levels at random, but more often the one that carries the reading across the setpoints."""
         levels = self._actuators[j].levels
         if self._random.random() < 0.4:
-            return levels[-1 if sign * self._watches[sensor].heading > 0 else 0], self._random.randint(4, 14)
-        return self._random.choice(levels), self._random.randint(2, 9)
+            return levels[-1 if sign * self._watches[sensor].heading > 0 else 0], round(
+                slowness * self._random.uniform(4, 14)
+            )
+        return self._random.choice(levels), round(slowness * self._random.uniform(2, 9))
 
     def _try_out(self, steps: int, untried: list[tuple[int, float]], best: int) -> int:
         """Now and then, a few periods at a level that the twin has seen little of."""

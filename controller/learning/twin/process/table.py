@@ -17,11 +17,12 @@ from qloop.controller.learning.twin.process.state import Estimator, combination,
 from qloop.controller.learning.twin.process.twin import Twin
 from qloop.controller.learning.twin.solve import Transitions
 from qloop.controller.log import Floats
-from qloop.controller.rig.expression import Expression
 from qloop.controller.rig.schema import Rig
 from qloop.controller.safety.rules import ticks
 
 MOST_TRANSITIONS = 150_000
+TOLERANCE = 1e-4
+POINTS = ([81], [31, 13], [31, 7, 11])  # of the error and of each lag, by the number of lags
 STRIDES = 60  # to cross the range: a slower plant is simulated several periods at a time
 
 
@@ -52,24 +53,27 @@ class Tabulator:
         self._on_way = coast[felt - 1, 1 : 1 + self._order] / max(response.decay(self._aims[4]) ** felt, 0.3)
         crossing = max(float(np.ptp(self._aims)), 0.5) / self._kick + lag_time
         self._stride = int(np.clip(crossing / STRIDES, 1, 200))
-        self.discount = rig.learning.discount
-        if self.discount is None:
-            self.discount = 1 - 1 / max(4 * crossing, 30)
+        self.discount = 1 - 1 / max(2 * crossing, 30) if rig.learning.discount is None else rig.learning.discount
 
     def table(self) -> Table:
-        axes = self._axes()
+        """No action changes the need, so each of its values is a small problem of its own."""
+        need, *axes = self._axes()
         grid = [each.reshape(-1, 1) for each in np.meshgrid(*(axis.points for axis in axes), indexing="ij")]
-        successors, cost, discount = self._simulate(grid)
-        q = Transitions(axes, successors).solve(cost, discount, tolerance=1e-5)
-        if len(axes) > 2 + self._order:  # the gate keeps a barred action from being taken, and its Q is not needed
-            q = np.where(discount > 0, q, np.where(discount > 0, q, -np.inf).max(axis=1, keepdims=True).clip(q.min()))
-        return Table(axes, tuple(self._names), q)
+        periods, barred = self._pace(grid[-1])
+        parts = []
+        for value in need.points:
+            successors, cost, discount = self._simulate(grid, value, periods)
+            never = 2 * np.abs(cost).max() / (1 - self.discount)
+            q = Transitions(axes, successors).solve(cost + barred * never, discount, TOLERANCE)
+            parts.append(q - barred * never)  # it is the gate that bars an action
+        return Table((need, *axes), tuple(self._names), np.vstack(parts))
 
     def _axes(self) -> tuple[Axis, ...]:
         estimator, response, goal, sensor = self._estimator, self._response, self._goal, self._goal.sensor
-        shift = (
-            f"({combination((w, name) for name, w in goal.weights.items())} + {number(goal.constant - response.low)})"
-        )
+        # A sensor that truncates reads half a step low, and one that rounds does not. No log tells them apart, so
+        # allow for half of that, but never enough to matter to a cost that is counted on the readings.
+        unseen = min(response.resolution / 4, self._rig.sensors[sensor].span / 1000)
+        shift = f"({combination((w, name) for name, w in goal.weights.items())} + {number(goal.constant - unseen - response.low)})"
         aim = estimator.set("aim", f"{shift} * {number(1 / response.span)}")
         others = combination((1, estimator.push(j)) for j in estimator.active if j not in self._own)
         need = f"({estimator.leak(aim)} - {estimator.offset} - {others}) * {number(1 / self._unit)}"
@@ -84,20 +88,20 @@ class Tabulator:
         lead = self._rig.actuators[self._names[0]]
         paced = [Axis(self._names[0], self._names[0], np.array(lead.levels, np.float64), True)] if lead.paced else []
         needs = self._needs()
-        counts = np.array([31, *([], [13], [7, 11])[self._order]], np.float64)
+        counts = np.array(POINTS[self._order], np.float64)
         size = counts.prod() * len(needs) * len(self._drives) * (len(lead.levels) if paced else 1)
         counts = np.maximum(counts * min(1.0, MOST_TRANSITIONS / size) ** (1 / len(counts)) // 2, 1).astype(int)
         low, high = response.scaled(np.array(self._rig.ends(sensor)))
         reach = min(max(high - self._aims[0], self._aims[-1] - low), 1.5 * max(np.ptp(self._aims), 1.0))
         gap = 1 / max(len(np.unique(self._drives)) - 1, 1)
-        errors = _spread(reach + np.abs(self._on_way).sum() / 2, self._kick * self._stride * gap / 3, max(counts[0], 5))
+        errors = _spread(reach + np.abs(self._on_way).sum() / 2, self._kick * self._stride * gap / 2, max(counts[0], 5))
         return (
+            Axis(f"{sensor} need", need, needs, True),
             Axis(f"{sensor} error", f"{number(response.span)} * {error}", response.span * errors, True),
             *(
                 Axis(f"{sensor} lag {k + 1}", excess, _spread(1.0, 0.4 / count, count), True)
                 for k, (excess, count) in enumerate(zip(excesses, counts[1:], strict=True))
             ),
-            Axis(f"{sensor} need", need, needs, True),
             *paced,
         )
 
@@ -114,39 +118,35 @@ class Tabulator:
                 points.append(point)
         return np.sort(points[:11])
 
-    def _simulate(self, grid: list[Floats]) -> tuple[Floats, Floats, Floats]:
+    def _simulate(self, grid: list[Floats], need: float, periods: Floats) -> tuple[Floats, Floats, Floats]:
         """From each cell (a row) under each action (a column): where it leads, its cost and its discount."""
-        rig, response, order = self._rig, self._response, self._order
-        body, path, need = response.body, response.paths[self._own[0]], grid[1 + order]
-        z: list[Any] = [*grid[1 : 1 + order], 0.0, 0.0][:2]
-        usual = model.leak(body, self._aims) / self._unit
-        way = np.sign(usual[-1] - usual[0])
-        if np.all(way * np.diff(usual) > 0) and np.ptp(usual) > 0.05:
-            aim = np.interp(way * need, way * usual, self._aims)
-        else:
-            aim = np.full(need.shape, self._aims[4])
+        rig, response, aim = self._rig, self._response, self._aim(need)
+        body, path = response.body, response.paths[self._own[0]]
+        z: list[Any] = [*grid[1 : 1 + self._order], 0.0, 0.0][:2]
         y = aim + grid[0] / response.span - sum(k * each for k, each in zip(self._on_way, z, strict=False))
         values = usual_values(rig) | self._twin.constants | dict(zip(self._names, self._outputs.T, strict=True))
         values |= self._goal.setpoints(rig, response.low + response.span * aim)
-        periods, barred = self._pace(grid[-1])
-        rate, shape = model.rates(path), (len(need), len(self._drives))
+        rate, shape = model.rates(path), (len(y), len(self._drives))
         cost, discount = np.zeros(shape), np.ones(shape)
-        assert self.discount is not None
         for period in range(int(periods.max())):
             going = period < periods
             out, *moved = model.lag(path, rate, self._drives - need, *z)
-            rise = model.ease(body, y) * (self._unit * out + model.leak(body, aim) - model.leak(body, y))
-            y, z = y + going * rise, [np.where(going, new, old) for new, old in zip(moved, z, strict=True)]
+            y = y + going * model.ease(body, y) * (self._unit * out + model.leak(body, aim) - model.leak(body, y))
+            z = [np.where(going, new, old) for new, old in zip(moved, z, strict=True)]
             values[self._goal.sensor] = response.low + response.span * y
             cost += going * discount * cost_of(rig, values)
             discount *= np.where(going, self.discount, 1.0)
-            if rig.episode and rig.episode.done:
-                discount *= Expression(rig.episode.done).vectorised(rig.names)([values[n] for n in rig.names]) == 0
         error = response.span * (y - aim + sum(k * each for k, each in zip(self._on_way, z, strict=False)))
-        features = [error, *z[:order], need, self._outputs[:, 0]][: len(grid)]
-        successors = np.stack([np.broadcast_to(each, shape) for each in features], axis=-1)
-        never = (np.abs(cost).max() + 1) / (1 - self.discount) * 2
-        return successors, np.where(barred, never, cost), np.where(barred, 0.0, discount)
+        features = [error, *z[: self._order], self._outputs[:, 0]][: len(grid)]
+        return np.stack([np.broadcast_to(each, shape) for each in features], axis=-1), cost, discount
+
+    def _aim(self, need: float) -> float:
+        """The reading that usually has this need, which places the bends. If need does not tell, the middle one."""
+        usual = model.leak(self._response.body, self._aims) / self._unit
+        way = np.sign(usual[-1] - usual[0])
+        if np.all(way * np.diff(usual) > 0) and np.ptp(usual) > 0.05:
+            return float(np.interp(way * need, way * usual, self._aims))
+        return float(self._aims[4])
 
     def _pace(self, last: Floats) -> tuple[Floats, Floats]:
         """After the first actuator's `last` output: how long each action must be held, and whether it is barred."""

@@ -1,7 +1,7 @@
 """The whole twin: a response for each continuous sensor. It is stored as JSON, with every number named."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -67,13 +67,11 @@ class Twin:
 
 def _free_run(response: Response, start: float, places: Floats) -> Floats:
     """A start near where the twin rests is taken for rest on another day; any other, for a device on the move."""
-    body, y = response.body.copy(), response.scaled(start)
-    if abs(start - response.rest) < 0.2 * response.span and response.decay(y) < 0.9995:
-        body[model.LEAK] -= model.leak(body, y) if y > body[model.FLOOR] and y < body[model.CEILING] else 0.0
-    readings = np.r_[start, np.full(places.shape[1] - 1, np.nan)]
+    shift = start - response.rest if abs(start - response.rest) < 0.2 * response.span else 0.0
+    readings = np.r_[start - shift, np.full(places.shape[1] - 1, np.nan)]
     first = np.isfinite(readings)
     record = Record(readings, np.ascontiguousarray(places), first, first, np.flatnonzero(first))
-    return record.predict(replace(response, body=body), (0.0, 0.0))[0]
+    return record.predict(response, (0.0, 0.0))[0] + shift
 
 
 class TwinPlant:
