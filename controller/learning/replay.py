@@ -137,7 +137,7 @@ class ReplayLearner(BinnedLearner):
         values, q = np.where(usable.any(axis=1), states["value"], sweep.worst_value(totals)), np.empty(visits.shape)
         values[0] = 0.0
         sweeps = int(work / (len(edges) + 2 * visits.size))
-        residual = settle(model, values, q, self.discount, PRECISION * (spread or 1.0), sweeps)
+        residual, _ = settle(model, values, q, self.discount, PRECISION * (spread or 1.0), sweeps)
         rows = Rows(states["cell"], q, visits * usable, pairs["allowed"], states["changed"])
         return Rows(*(part[1:] for part in rows)), residual
 

@@ -1,0 +1,99 @@
+"""Solvers that know the probabilities."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qloop.controller.learning.bellman import ROUNDING, Model, look_ahead, settle
+from qloop.controller.learning.jit import kernel
+from qloop.controller.solvers.solution import Solution, as_costs, chances, model_of
+from qloop.drivers.errors import InputError
+from qloop.sim.mdp import MDP, Floats, Ints
+
+TOLERANCE = 1e-10  # on the distance of Q from the answer, as far as floating point allows
+MOST_SWEEPS = 10_000_000
+
+
+def q_value_iteration(
+    mdp: MDP,
+    *,
+    asynchronous: bool = False,
+    tolerance: float = TOLERANCE,
+    sweeps: int = MOST_SWEEPS,
+    initial: ArrayLike | None = None,
+    seed: int = 0,
+) -> Solution:
+    """Q ← FQ, for all pairs at once or, if `asynchronous`, for one after another in a fresh order at each sweep."""
+    _check(tolerance, sweeps)
+    model, q = model_of(mdp), as_costs(mdp, initial)
+    if not asynchronous:
+        _, done = settle(model, q.min(axis=1), q, mdp.discount, tolerance, sweeps)
+        return Solution(mdp, mdp.sign * q, done)
+    rng, pairs, done = np.random.default_rng(seed), np.flatnonzero(mdp.allowed), 0
+    first, values = np.searchsorted(model.pair, np.arange(q.size + 1)), q.min(axis=1)
+    while done < sweeps:
+        done += 1
+        if _settled(mdp, _in_turn(model, first, rng.permutation(pairs), q, values), values, tolerance):
+            break
+    return Solution(mdp, mdp.sign * q, done)
+
+
+def optimistic_policy_iteration(
+    mdp: MDP,
+    *,
+    evaluations: int = 20,
+    tolerance: float = TOLERANCE,
+    sweeps: int = MOST_SWEEPS,
+    initial: ArrayLike | None = None,
+) -> Solution:
+    """Take the greedy policy, apply its own operator to Q so many times, and repeat. One time is value iteration."""
+    _check(tolerance, min(sweeps, evaluations))
+    model, q, states, done = model_of(mdp), as_costs(mdp, initial), np.arange(mdp.states), 0
+    while done < sweeps:
+        policy, values = q.argmin(axis=1), q.min(axis=1)
+        look_ahead(model, values, q)
+        done += 1
+        if _settled(mdp, float(np.abs(q.min(axis=1) - values).max()), values, tolerance):
+            break
+        for _ in range(min(evaluations - 1, sweeps - done)):
+            look_ahead(model, q[states, policy], q)
+            done += 1
+    return Solution(mdp, mdp.sign * q, done)
+
+
+def policy_evaluation(mdp: MDP, policy: ArrayLike, *, tolerance: float = TOLERANCE) -> Solution:
+    """The Q of a fixed policy: an action for each state, or probabilities by state and action."""
+    _check(tolerance, 1)
+    model, chance = model_of(mdp), chances(mdp, policy)
+    share = chance.ravel()[model.pair]
+    used = share > 0
+    cost = (np.where(mdp.allowed, model.cost, 0.0) * chance).sum(axis=1, keepdims=True)
+    chain = Model(cost, model.pair[used] // mdp.actions, model.target[used], (model.weight * share)[used])
+    values, q = np.zeros(mdp.states), np.empty(chance.shape)
+    _, done = settle(chain, values, np.empty(cost.shape), mdp.discount, tolerance, MOST_SWEEPS)
+    look_ahead(model, values, q)
+    return Solution(mdp, mdp.sign * q, done, target=chance)
+
+
+@kernel
+def _in_turn(model: Model, first: Ints, order: Ints, q: Floats, values: Floats) -> float:
+    """Q(x, u) ← (FQ)(x, u) for each pair of `order`. Returns the largest change."""
+    largest = 0.0
+    for pair in order:
+        x, u = divmod(pair, q.shape[1])
+        fresh = model.cost[x, u]
+        for e in range(first[pair], first[pair + 1]):
+            fresh += model.weight[e] * values[model.target[e]]
+        largest, q[x, u] = max(largest, abs(fresh - q[x, u])), fresh
+        values[x] = q[x].min()
+    return largest
+
+
+def _settled(mdp: MDP, change: float, values: Floats, tolerance: float) -> bool:
+    return change <= max(tolerance * (1 - mdp.discount), ROUNDING * float(np.abs(values).max()))
+
+
+def _check(tolerance: float, count: int) -> None:
+    if not (0 <= tolerance < math.inf and count >= 1):
+        raise InputError("the tolerance must be 0 or more, and the numbers of sweeps and evaluations at least 1")

@@ -1,0 +1,77 @@
+"""Three ways to feed the Q update with transitions drawn from an MDP's tables."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qloop.controller.learning.entries import NOWHERE, SARSA, Record, Records
+from qloop.controller.learning.explore import explore
+from qloop.controller.learning.jit import kernel
+from qloop.controller.learning.update import update
+from qloop.sim.mdp import MDP, Floats, Ints
+
+
+class Dice(NamedTuple):
+    """The outcomes of pair i are those from `first[i]` up to `first[i + 1]`."""
+
+    first: Ints
+    cumulative: Floats  # probability, within each pair
+    target: Ints
+    cost: Floats
+
+
+def dice_of(mdp: MDP) -> Dice:
+    pair, target, probability, cost = mdp.outcomes
+    first, total = np.searchsorted(pair, np.arange(mdp.allowed.size + 1)), np.cumsum(probability)
+    return Dice(first, total - (total - probability)[first[pair]], target, cost)
+
+
+@kernel
+def _roll(cumulative: Floats, low: int, high: int, die: float) -> int:
+    """The first index from low up to high whose cumulative probability exceeds the die."""
+    size = high - low
+    while size > 1:
+        half = size >> 1
+        low += half * (cumulative[low + half - 1] <= die)
+        size -= half
+    return low
+
+
+@kernel
+def at_pairs(table: Records, ahead: Records, scheme: Record, dice: Dice, pairs: Ints, luck: Floats) -> None:
+    """A generative model: draw a next state for each of `pairs`. `luck` has two uniform numbers for each."""
+    first, cumulative, target, cost = dice
+    for i in range(len(pairs)):
+        x, u = divmod(pairs[i], table.shape[1])
+        e = _roll(cumulative, first[pairs[i]], first[pairs[i] + 1], luck[i, 0])
+        y = target[e]
+        v = explore(ahead, scheme, y, luck[i, 1]) if scheme.rule == SARSA and y != NOWHERE else NOWHERE
+        update(table, ahead, scheme, x, u, cost[e], y, v)
+
+
+@kernel
+def in_sweeps(table: Records, ahead: Records, scheme: Record, dice: Dice, pairs: Ints, luck: Floats) -> None:
+    """Synchronous: each sweep updates all `pairs` from the table as it was before that sweep."""
+    for begin in range(0, len(luck), len(pairs)):
+        for x in range(table.shape[0]):
+            for u in range(table.shape[1]):
+                ahead[x, u].q, ahead[x, u].other = table[x, u].q, table[x, u].other
+        at_pairs(table, ahead, scheme, dice, pairs, luck[begin : begin + len(pairs)])
+
+
+@kernel
+def along_paths(table: Records, scheme: Record, dice: Dice, starts: Floats, horizon: int, luck: Floats) -> None:
+    """Follow the chain, starting afresh when the task ends and every `horizon` steps."""
+    first, cumulative, target, cost = dice
+    x, u = scheme.state, scheme.action
+    for i in range(len(luck)):
+        if x == NOWHERE:
+            x = _roll(starts, 0, len(starts), luck[i, 2])
+            u = explore(table, scheme, x, luck[i, 3])
+        pair = x * table.shape[1] + u
+        e = _roll(cumulative, first[pair], first[pair + 1], luck[i, 0])
+        y = target[e]
+        v = NOWHERE if y == NOWHERE or (scheme.steps + 1) % horizon == 0 else explore(table, scheme, y, luck[i, 1])
+        update(table, table, scheme, x, u, cost[e], y, v)
+        x, u = NOWHERE if v == NOWHERE else y, v
+    scheme.state, scheme.action = x, u
