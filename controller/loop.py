@@ -36,7 +36,7 @@ class Loop:
             require_limits(rig)
         self.rig, self.device, self.recorder = rig, device, recorder
         self.actions = Actions(rig)
-        self.gate = Gate(rig, self.actions)
+        self.gate = Gate(rig, self.actions, habits=recorder.habits, exact=device.simulated and bool(rig.environment))
         self.task = Task(rig)
         self.setpoints = Setpoints(rig, seed)
         self.ticker = Ticker(device, rig.period, self._attend)

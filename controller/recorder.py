@@ -8,6 +8,7 @@ import numpy as np
 
 from qloop.controller.log import HEAD, Log
 from qloop.controller.rig.schema import Rig
+from qloop.controller.safety.symptoms import Habits
 
 
 class Codes(dict[int, int]):
@@ -27,6 +28,7 @@ class Recorder:
         self.rows: MutableSequence[bytes] = [] if keep is None else deque(maxlen=keep)
         self.events: deque[tuple[str, str]] = deque(maxlen=1000)
         self.codes = Codes()
+        self.habits: dict[str, Habits] = {}  # what one loop's gate leaves to the next
         self.time = 0.0  # the device time at which the next loop starts
 
     def event(self, kind: str, message: str) -> None:

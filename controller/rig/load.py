@@ -42,7 +42,7 @@ def load_rig(source: RigSource, overrides: Mapping[str, Any] | None = None) -> R
     try:
         return Rig.model_validate(table)
     except ValidationError as error:
-        raise InputError(f"{where}: {_explain(error)}") from None
+        raise InputError(f"{where}: {explain(error)}") from None
 
 
 def parse_value(text: str) -> Any:
@@ -86,7 +86,7 @@ def _override(table: dict[str, Any], key: str, value: Any) -> None:
     table[last] = value
 
 
-def _explain(error: ValidationError) -> str:
+def explain(error: ValidationError) -> str:
     problem = error.errors()[0]
     place = [str(part) for part in problem["loc"] if part != "[key]"]
     match problem["type"]:

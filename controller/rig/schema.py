@@ -15,6 +15,7 @@ from qloop.controller.learning.options import LearningOptions
 from qloop.controller.rig.expression import RESERVED, Expression
 from qloop.drivers.connect import DRIVERS
 from qloop.drivers.errors import InputError, suggest
+from qloop.drivers.keys import check_keys
 from qloop.drivers.plugins import is_reference
 from qloop.drivers.section import Section
 from qloop.drivers.spec import ActuatorSpec, DeviceOptions, DeviceSpec, Range, SensorSpec, Values
@@ -44,6 +45,7 @@ class Sensor(SensorSpec):
     wrap: bool = False
     max_jump: PositiveFloat | None = None
     answer_within: PositiveFloat | Literal["never"] | None = None
+    driven_by: str | None = None
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -190,6 +192,10 @@ class Rig(Section):
             )
         if self.device.driver not in DRIVERS and not is_reference(self.device.driver):
             raise ValueError(f"device.driver: unknown driver; {suggest(self.device.driver, DRIVERS)}")
+        check_keys(self.spec)
+        for name, sensor in self.sensors.items():
+            if sensor.driven_by not in (None, *self.actuators):
+                raise ValueError(f"sensors.{name}.driven_by: {suggest(str(sensor.driven_by), self.actuators)}")
         for name, feature in self.state.items():
             if feature.bins and not feature.range and (feature.trend or (feature.value or name) not in self.names):
                 raise ValueError(f"state.{name}: give the range = [low, high] that its bins cover")

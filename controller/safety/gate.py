@@ -8,7 +8,9 @@ from qloop.controller.rig.actions import Actions
 from qloop.controller.rig.schema import Rig
 from qloop.controller.safety.limits import bounds_of
 from qloop.controller.safety.readings import ReadingCheck
+from qloop.controller.safety.response import watches_of
 from qloop.controller.safety.rules import Condition, Pace
+from qloop.controller.safety.symptoms import Habits
 
 HOLD_FOR = 2  # false readings in a row for which the outputs are left as they are
 TRIP_AFTER = 30  # false readings in a row
@@ -18,16 +20,23 @@ class Gate:
     """At each tick call `inspect` with the readings, then `admit` with the action wanted.
 
     A `frozen` gate serves a policy that has no loop to stop: it goes safe on the first false reading, and its
-    caller pays no heed to `trip`.
+    caller pays no heed to `trip`. With `habits`, which it adds to, a gate also watches that sensors answer.
+    `exact` readings come from software, which has no loose wires and may jump as it likes.
     """
 
-    def __init__(self, rig: Rig, actions: Actions, frozen: bool = False) -> None:
+    def __init__(
+        self,
+        rig: Rig,
+        actions: Actions,
+        frozen: bool = False,
+        habits: dict[str, Habits] | None = None,
+        exact: bool = False,
+    ) -> None:
         self._names, self._actions, self._hold_for = list(rig.sensors), actions, 0 if frozen else HOLD_FOR
-        sensors = list(rig.sensors.values())
-        if rig.environment and rig.device.port is None:  # software has no loose wires, and may jump as it likes
-            sensors = []
+        sensors = [] if exact else list(rig.sensors.values())
         self._checks = [(i, ReadingCheck(it, not frozen)) for i, it in enumerate(sensors) if not it.discrete]
         self._bounds = list(bounds_of(rig))
+        self._watches = [] if habits is None else list(watches_of(rig, actions, habits))
         self._paces = [Pace(rig, actions, name) for name, it in rig.actuators.items() if it.paced]
         self._conditions = [Condition(rig, actions, it.allow) for it in rig.actuators.values() if it.allow]
         self._only_safe = 1 << actions.safe
@@ -41,6 +50,8 @@ class Gate:
         """The device may have moved unseen: judge the next reading on its own."""
         for _, check in self._checks:
             check.restart()
+        for watch in self._watches:
+            watch.restart()
         for bound in self._bounds:
             if not bound.crossed:
                 bound.restart()
@@ -58,6 +69,8 @@ class Gate:
             self.trip = bound.check(readings[bound.index]) or self.trip
             if bound.crossed:
                 flags, self.remark = LIMITED, f"{bound.name} read {readings[bound.index]:g}"
+        for watch in self._watches:
+            self.trip = watch.check(readings[watch.index], self.action) or self.trip
         allowed = 0 if flags else self._actions.all & offered
         for pace in self._paces:
             allowed &= pace.allowed()

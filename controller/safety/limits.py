@@ -22,8 +22,8 @@ class Bound:
         room = math.inf if other is None else abs(value - other)
         self.margin = sensor.limit.margin or (0.0 if sensor.discrete else min(MARGIN * sensor.span, room / 4))
         self.waits = sign < 0 if sensor.limit.wait is None else sensor.limit.wait
-        self._runaway = RUNAWAY * sensor.span
-        self._patience = math.ceil(sensor.limit.patience / rig.period) if sensor.limit.patience else PATIENCE
+        self.runaway = RUNAWAY * sensor.span
+        self.patience = math.ceil(sensor.limit.patience / rig.period) if sensor.limit.patience else PATIENCE
         self._label = f"its {'max' if sign > 0 else 'min'} of {value:g} {sensor.unit}".rstrip()
         self.restart()
 
@@ -51,15 +51,15 @@ class Bound:
             return None
         self._growing = self._growing + 1 if excess > self._previous else 0
         self._ticks, self._peak, self._previous = self._ticks + 1, max(self._peak, excess), excess
-        if self._growing >= 3 and excess - self._first > self._runaway:
+        if self._growing >= 3 and excess - self._first > self.runaway:
             return f"{self.name} is {reading:g}, past {self._label}, and keeps moving away with the outputs safe"
-        if self._ticks >= self._patience:
+        if self._ticks >= self.patience:
             if excess <= 0:  # inside, where it rests; the margin is out of reach
                 self.crossed = False
             elif excess > self._peak - self.margin / 2 or not self.margin:
                 cure = "raise limit.patience" if self._met else "set limit.wait = true"
                 return (
-                    f"{self.name} is {reading:g} and has stayed past {self._label} for {self._patience} periods "
+                    f"{self.name} is {reading:g} and has stayed past {self._label} for {self.patience} periods "
                     f"with the outputs safe (if that is normal for this device, {cure})"
                 )
             self._ticks, self._peak = 0, excess

@@ -13,7 +13,7 @@ class ReadingCheck:
 
     The largest believable jump is the sensor's `max_jump` if the rig gives one. Otherwise it is learned: four
     times the largest recent step, and at least a tenth of the range. A frozen policy does not learn, and
-    allows the whole range.
+    allows the whole range. Past a fixed bound, the third reading in a row that lies inside the range is believed.
     """
 
     def __init__(self, sensor: Sensor, learns: bool) -> None:
@@ -42,18 +42,20 @@ class ReadingCheck:
             if self._run > 1 or jump <= self._bound:  # a false first reading teaches nothing about steps
                 self._largest = max(jump, 0.999 * self._largest)
             self._bound = max(4 * self._largest, self._span / (10 if self._believed > SETTLING else 2))
+        elif not self._learns:
+            self._doubt = 0.0
         self._last, self._suspect = reading, math.nan
         self._run += 1
         return True
 
     def _convinced(self, reading: float) -> bool:
         """Whether jumps have come often enough to be real. A failed sensor that repeats one value never does."""
-        if not self._learns:
-            return False
         low, high = self._sensor.ends
         stuck, self._suspect = reading == self._suspect, reading
         inside = low <= reading <= high
-        if not stuck or (inside and (self._sensor.limit is None or self._run == 1)):
+        if not self._learns:
+            self._doubt = self._doubt + 1 if inside else 0.0
+        elif not stuck or (inside and (self._sensor.limit is None or self._run == 1)):
             self._doubt += 1
         if self._doubt < CONVINCED:
             return False

@@ -148,7 +148,7 @@ from qloop.drivers.device import Device
 class Diary(Device):
     simulated = True
     def __init__(self, spec):
-        self.clock, self.file = RealClock(), os.open(spec.folder / f"acts{os.getpid()}", os.O_WRONLY | os.O_CREAT)
+        self.clock, self.file = RealClock(), os.open(spec.folder / "acts", os.O_WRONLY | os.O_CREAT)
     def reset(self): pass
     def act(self, outputs): os.write(self.file, b"%d\\n" % outputs["Q1"])
     def observe(self): return {"T1": 40.0}
@@ -160,10 +160,16 @@ class Diary(Device):
 def test_a_signal_ends_a_run_that_can_be_continued(tmp_path, name):
     (tmp_path / "diary.py").write_text(DRIVER)
     (tmp_path / "rig.toml").write_bytes((BUILTIN / "heater.toml").read_bytes())
-    keys = ["device.driver=diary.py:Diary", "period=0.05", "learning.method=online", "sensors.T1.answer_within=never"]
+    keys = [
+        "device.driver=diary.py:Diary",
+        "device.guardian=false",
+        "period=0.05",
+        "learning.method=online",
+        "sensors.T1.answer_within=never",
+    ]
     command = [sys.executable, "-m", "qloop", "run", "rig.toml", "--out", "run", *(f"--set={key}" for key in keys)]
     with subprocess.Popen(command, cwd=tmp_path, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)) as it:
-        diary = tmp_path / f"acts{it.pid}"
+        diary = tmp_path / "acts"
         while it.poll() is None and not (diary.exists() and len(diary.read_text().split()) > 30):
             time.sleep(0.05)
         os.kill(it.pid, getattr(signal, name))

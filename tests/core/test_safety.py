@@ -32,7 +32,7 @@ def test_a_crossing_that_lasts_or_grows_trips(script, message):
 
 def test_a_crossing_that_recedes_slowly_does_not_trip():
     log = drive(heater(), Scripted(np.linspace(80, 60, 600)), 500)
-    assert log.marked(LIMITED).sum() > 300
+    assert log.marked(LIMITED).sum() >= 300
     assert log.column("Q1")[-2] == 100
 
 

@@ -9,9 +9,9 @@ from qloop.drivers.device import Device
 
 
 def heater(**overrides):
-    """The built-in heater by `online`. Two underscores in a keyword stand for a dot."""
+    """The built-in heater by `online`, with a sensor that need not answer. Two underscores in a keyword stand for a dot."""
     keys = {key.replace("__", "."): value for key, value in overrides.items()}
-    return load_rig("heater", {"learning.method": "online"} | keys)
+    return load_rig("heater", {"learning.method": "online", "sensors.T1.answer_within": "never"} | keys)
 
 
 class Scripted(Device):
