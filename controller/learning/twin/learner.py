@@ -14,7 +14,7 @@ from qloop.controller.learning.replay import ReplayLearner
 from qloop.controller.learning.twin.families import family_name, make_family
 from qloop.controller.learning.twin.family import Plan
 from qloop.controller.learning.twin.history import History
-from qloop.controller.learning.twin.referee import Contest, Rounds, Standard
+from qloop.controller.learning.twin.referee import Contest, Probation, Rounds
 from qloop.controller.log import FIRST, HEAD, LINKED, Log
 from qloop.controller.rig.schema import Rig
 
@@ -39,13 +39,11 @@ class TwinLearner(Learner):
         self.prior: Arrays | None = None
         self._history = History(rig, self.family.window)
         self._greedy: Greedy | None = None  # in control
-        self._good: QFunction | None = None  # the last to have come through a round well
         self._opener: QFunction | None = None  # in control when this round began
         self._rounds = Rounds(rig.episode is not None or rig.cost_expression is None)
-        self._standard, self._contest = Standard(), Contest()
-        self._steps = self._planned_rows = self._side = self._rollbacks = self._explored = 0
+        self._probation, self._contest = Probation(), Contest()
+        self._steps = self._planned_rows = self._side = self._explored = 0
         self._due = self.family.interval(0)
-        self._on_trial = False  # rolled back, to see whether the table or the device was to blame
         self._planner: Planner | None = None
         self._busy = False
         self._delivery: Callable[[], None] | None = None
@@ -53,6 +51,7 @@ class TwinLearner(Learner):
         Greedy(rig, self.measured.freeze())  # warms the kernels of a table yet to come
 
     def prepare(self, realtime: bool) -> None:
+        self.measured.prepare(realtime)
         if realtime and self._planner is None:
             from qloop.controller.learning.twin.planner import Planner
 
@@ -132,9 +131,9 @@ class TwinLearner(Learner):
             "steps": self._steps,
             "due": self._due,
             "unplanned": self._history.count - self._planned_rows,
-            "rollbacks": self._rollbacks,
+            "rollbacks": self._probation.rollbacks,
             "terminates": self._rounds.terminates,
-            "standard": self._standard.scores,
+            "scores": self._probation.scores,
             "contest": dataclasses.asdict(self._contest),
             "plan": plan and {"wrong": plan.wrong, "facts": plan.facts},
         }
@@ -148,13 +147,13 @@ class TwinLearner(Learner):
         state = from_text(arrays["state"])
         self.measured.restore(unnest("measured", arrays))
         self._history.extend(arrays["history"])
-        self._steps, self._due, self._rollbacks = state["steps"], state["due"], state["rollbacks"]
+        self._steps, self._due, self._contest = state["steps"], state["due"], Contest(**state["contest"])
         self._planned_rows, self._rounds.terminates = self._history.count - state["unplanned"], state["terminates"]
-        self._standard, self._contest = Standard(state["standard"]), Contest(**state["contest"])
+        self._probation = Probation(state["scores"], rollbacks=state["rollbacks"])
         self.prior = unnest("prior", arrays) or None
         if state["plan"]:
             self.plan = Plan(unnest("twin", arrays), QFunction.from_arrays(unnest("table", arrays)), **state["plan"])
-            self._greedy, self._good = Greedy(self.rig, self.plan.function), self.plan.function
+            self._greedy, self._probation.good = Greedy(self.rig, self.plan.function), self.plan.function
 
     def describe(self) -> dict[str, Any]:
         facts = dict(self.plan.facts) if self.plan else {}
@@ -164,10 +163,10 @@ class TwinLearner(Learner):
             notes.append("The twin is wrong about fresh readings, so it competes with a table of measured transitions.")
         if self._measured_wins:
             notes.append("Measured transitions win: the policy is theirs, not the twin's.")
-        if self._rollbacks:
-            notes.append(f"New tables rolled back for doing worse: {self._rollbacks}.")
+        if rollbacks := self._probation.rollbacks:
+            notes.append(f"New tables rolled back for doing worse: {rollbacks}.")
         policy = "measured" if self._greedy is None or self._measured_wins else "twin"
-        return {"twin": facts, "twin_wrong": wrong, "policy": policy, "rollbacks": self._rollbacks, "notes": notes}
+        return {"twin": facts, "twin_wrong": wrong, "policy": policy, "rollbacks": rollbacks, "notes": notes}
 
     @property
     def _contested(self) -> bool:
@@ -190,9 +189,9 @@ class TwinLearner(Learner):
             self.announce("twin", "fresh readings contradict the twin")
         if plan.drifted:
             self.announce("drift", "the device has changed; older transitions count for less")
-            self._standard, self._good, self._opener, self._on_trial = Standard(), None, None, False
+            self._probation.relax()
         self.plan = plan
-        if greedy and not self._on_trial:
+        if greedy and not self._probation.trial:
             greedy.follow(self._history.last(self._history.count - rows + 1), skip=1)
             self._greedy = greedy
 
@@ -201,26 +200,15 @@ class TwinLearner(Learner):
         if self._contested:
             self._contest.add(self._side, score)
         elif self._greedy and self.plan and not self._side and self._explored <= FAIR:
-            self._review(score, self._greedy.function, self.plan.function)
+            function = self._probation.review(score, self._opener, self._greedy.function, self.plan.function)
+            if function is not self._greedy.function:
+                self._greedy = self._warmed(function, self._history.last(WARM_ROWS + 1))
+                if self._probation.trial:
+                    self.announce("rollback", f"a new table scored {score:.4g}; back to the last good one")
         if leader != self._contest.leader:
             self.announce("twin", "the twin's table leads again" if leader else "measured transitions win")
         self._side = int(self._contested and (self.plan is None or self._contest.next_side()))
         self._opener, self._explored = self._greedy.function if self._greedy else None, 0
-
-    def _review(self, score: float, current: QFunction, latest: QFunction) -> None:
-        """Roll back a table that did worse than the last good one, unless that one now does as badly."""
-        on_trial, self._on_trial = self._on_trial, False
-        if not self._standard.falls_short(score):
-            self._standard.add(score)
-            self._good = self._opener or self._good
-        elif self._good is not None and self._good is not current:
-            self._greedy, self._on_trial = self._warmed(self._good, self._history.last(WARM_ROWS + 1)), True
-            self._rollbacks += 1
-            self.announce("rollback", f"a new table scored {score:.4g}; back to the last good one")
-        else:
-            self._standard = Standard([score])
-            if on_trial:
-                self._greedy = self._warmed(latest, self._history.last(WARM_ROWS + 1))
 
     def _background(self, work: Callable[["Planner"], Any], deliver: Callable[[Any], None]) -> None:
         """Do `work` on another thread, and hand its result to `deliver` on the loop's."""

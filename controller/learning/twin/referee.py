@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from qloop.controller.learning.qfunction import QFunction
 from qloop.controller.log import LINKED, TERMINAL, TRUNCATED
 
 ROUND = 120  # transitions; with episodes, a round ends with the episode in which it has had this many
@@ -34,19 +35,43 @@ class Rounds:
 
 
 @dataclass
-class Standard:
-    """The scores of recent good rounds. A round falls short if it is worse than all of them by their spread."""
+class Probation:
+    """Decides when to go back to the last good table.
+
+    A round falls short if it is worse than every recent good one by their spread. The last good table then has
+    two rounds, one to undo the harm and one to be judged on. If it does no better, the device was to blame.
+    """
 
     scores: list[float] = field(default_factory=list)
+    good: QFunction | None = None
+    trial: int = 0  # rounds left to the good table
+    rollbacks: int = 0
+    _bad: float = 0.0
 
-    def falls_short(self, score: float) -> bool:
-        if len(self.scores) < NEEDED:
-            return False
-        low, high = min(self.scores), max(self.scores)
-        return score > high + max(high - low, 0.1 * abs(high))
+    def review(self, score: float, opener: QFunction | None, current: QFunction, latest: QFunction) -> QFunction:
+        """The table to go on with, after a round that `opener` began and `current` ended."""
+        on_trial, self.trial = self.trial, max(0, self.trial - 1)
+        if self.trial:
+            return current
+        if len(self.scores) < NEEDED or score <= max(self.scores) + self._leeway:
+            self.scores, self.good = [*self.scores[1 - KEPT :], score], opener or self.good
+        elif self.good is not None and self.good is not current:
+            self.trial, self._bad, self.rollbacks = 2, score, self.rollbacks + 1
+            return self.good
+        else:
+            self.scores = [score]
+            return latest if on_trial and score >= self._bad else current
+        return current
 
-    def add(self, score: float) -> None:
-        self.scores = [*self.scores[1 - KEPT :], score]
+    def relax(self) -> None:
+        """The device has changed, so a new table has only to avoid disaster."""
+        self.trial = 0
+        if self.scores:
+            self.scores = [*self.scores[1 - KEPT :], max(self.scores) + 5 * max(self._leeway, abs(min(self.scores)))]
+
+    @property
+    def _leeway(self) -> float:
+        return max(max(self.scores) - min(self.scores), 0.25 * abs(max(self.scores)))
 
 
 @dataclass
