@@ -33,17 +33,17 @@ def plant_of(rig: Rig) -> Plant:
             'or add [sim] with plant = "file.py:Class" or twin = "RUN"'
         )
     if rig.sim.twin is not None:
-        from qloop.controller.twin_plant import twin_plant
+        from qloop.controller.stored_twin import twin_plant
 
         return twin_plant(rig.folder / rig.sim.twin)
     return make_plant(str(rig.sim.plant), rig.sim.params, rig.folder)
 
 
 def open_simulator(rig: Rig, seed: int = 0) -> Device:
-    if rig.sim and rig.sim.plant and rig.sim.plant.startswith("gym:"):
+    if rig.sim and rig.environment:
         from qloop.sim.gym_device import GymDevice
 
-        return GymDevice(rig.spec, rig.sim.plant.removeprefix("gym:"), rig.sim.params, seed)
+        return GymDevice(rig.spec, rig.environment, rig.sim.params, seed)
     return SimDevice(rig.spec, plant_of(rig), seed)
 
 

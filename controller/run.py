@@ -16,6 +16,7 @@ from qloop.controller.rig.schema import Rig
 from qloop.controller.session import Session
 from qloop.controller.status import status
 from qloop.controller.store.reader import RunPath
+from qloop.drivers.custom import adopt
 from qloop.drivers.device import Device
 from qloop.drivers.errors import InputError
 
@@ -32,6 +33,7 @@ def run(
     port: str | None = None,
     device: Device | None = None,
     seed: int = 0,
+    prior: RunPath | None = None,
     say: Say = lambda text: print(text, file=sys.stderr),
     watch: Callable[[Session, int], AbstractContextManager[object]] | None = None,
 ) -> dict[str, Any]:
@@ -49,7 +51,13 @@ def run(
     with ExitStack() as stack:
         session = stack.enter_context(Session(rig, out, seed))
         session.require_clear()
-        with device or open_device(rig, sim=sim, port=port, seed=session.seed, say=say) as device:
+        if prior is not None:
+            session.adopt(prior)
+        with (
+            adopt(device, rig.spec)
+            if device
+            else open_device(rig, sim=sim, port=port, seed=session.seed, say=say) as device
+        ):
             loop = session.attach(device)
             stack.enter_context(stopped_by_signals(loop.stop))
             if steps is None and seconds is None:

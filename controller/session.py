@@ -1,21 +1,26 @@
 """A learner and its run, open together: resuming, snapshots and the trip latch."""
 
 import math
+import platform
 import sys
 import time
 from contextlib import ExitStack
+from dataclasses import asdict
 from importlib.metadata import version
 from typing import Self
 
+from qloop.controller.learning.bins import binned_state
 from qloop.controller.learning.learner import Pilot
 from qloop.controller.learning.methods import make_learner, method_of
 from qloop.controller.learning.qfunction import nest
 from qloop.controller.log import Log
 from qloop.controller.loop import Loop
 from qloop.controller.rig.schema import Rig
+from qloop.controller.safety.symptoms import Habits
 from qloop.controller.store.match import differences
 from qloop.controller.store.reader import RunPath, RunReader
 from qloop.controller.store.writer import RunWriter, rig_data
+from qloop.controller.stored_twin import prior_for
 from qloop.drivers.device import Device
 from qloop.drivers.errors import DeviceError, InputError, SafetyTrip
 
@@ -35,6 +40,7 @@ class Session:
         self.loop: Loop | None = None
         self._mark = (time.monotonic(), 0, 0)  # of the last snapshot: when, at which row, and its bytes
         with ExitStack() as stack:
+            binned_state(rig)  # refuses a table that is too large, before there is a folder to clear up
             self.store = RunWriter(out, rig)
             stack.callback(self.store.close)
             self.seed = seed + (self.store.count << 32)  # a continued run does not repeat its own beginning
@@ -77,6 +83,11 @@ class Session:
         self.store.extend(log)
         self.learner.absorb(log)
 
+    def adopt(self, run: RunPath) -> None:
+        """Give the learner another run's twin as a prior."""
+        self.learner.adopt(prior_for(self.rig, run))
+        self.store.event("prior", f"started from the twin of {run}")
+
     def require_clear(self) -> None:
         if self.store.facts["trip"]:
             raise SafetyTrip(f"{self.store.path} has tripped: {self.store.facts['trip']}. {self._how_to_clear}")
@@ -84,6 +95,7 @@ class Session:
     def snapshot(self) -> None:
         """Save the learner and its policy. Call it between steps, on the loop's thread."""
         arrays = nest("learner", self.learner.snapshot()) | nest("policy", self.learner.freeze().to_arrays())
+        self.store.put(habits={name: asdict(habits) for name, habits in self.store.habits.items()})
         self.store.put_snapshot(arrays, self.learner.describe())
         self._mark = (time.monotonic(), self.store.count, sum(array.nbytes for array in arrays.values()))
 
@@ -106,6 +118,7 @@ class Session:
             raise InputError(
                 f"{self.store.path} holds {has} transitions, and these would be {gets}; "
                 "they never share a run, so choose another --out"
+                + ("" if simulated else f", with --prior {self.store.path} to start from its twin")
             )
         if self.store.facts["simulated"] != simulated:
             self.store.put(simulated=simulated)
@@ -118,6 +131,7 @@ class Session:
                     f"{reader.path} was made with another rig: {'; '.join(changes[:3])}. Choose another --out, "
                     f"or relearn from its log: qloop learn RIG {reader.path} --out NEW"
                 )
+            self.store.habits = {name: Habits(**it) for name, it in reader.facts.get("habits", {}).items()}
             self.learner = make_learner(self.rig, self.seed)
             stack.callback(self.learner.close)
             if not changes and (arrays := reader.arrays("learner")):
@@ -127,6 +141,8 @@ class Session:
                 self.learner.absorb(reader.log(max(0, learned - 1)))
         self.learner.announce = self.store.event
         self.store.put(rig=rig_data(self.rig), method=method_of(self.rig), version=version("qloop"))
+        libraries = {name: sys.modules[name].__version__ for name in ("numpy", "numba")}
+        self.store.put(versions={"Python": platform.python_version(), **libraries})
         self.snapshot()
 
     def _ask_for_snapshot(self) -> None:

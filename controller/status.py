@@ -41,10 +41,7 @@ def summarise(log: Log) -> dict[str, Any]:
     errors = {}
     for sensor, goal in rig.tracked.items():
         error = log.column(sensor)[ends] - (log.column(goal)[ends - 1] if isinstance(goal, str) else goal)
-        span = rig.sensors[sensor].span
-        errors[sensor] = float(
-            np.abs((error + span / 2) % span - span / 2 if rig.sensors[sensor].wrap else error).mean()
-        )
+        errors[sensor] = float(np.abs(rig.sensors[sensor].around(error)).mean())
     cost = float(log.cost[ends].mean())
     score = {"cost": cost} if rig.cost is not None else {"reward": 0.0 - cost}
     return {"until": float(log.time[-1]), **score, "error": errors}

@@ -25,6 +25,9 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object 
 SimOption = Annotated[bool, typer.Option("--sim", help="Use the rig's simulator.")]
 PortOption = Annotated[str | None, typer.Option("--port", help="A path, COM3, usb:VID:PID or a pyserial URL.")]
 SeedOption = Annotated[int, typer.Option("--seed", min=0, help="The same seed repeats a simulation exactly.")]
+PriorOption = Annotated[
+    Path | None, typer.Option(metavar="RUN", help="Start from this run's twin, until measurements overrule it.")
+]
 
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _SPAN = r"(\d+(?:\.\d+)?) *(s|min|m|h|d) *"

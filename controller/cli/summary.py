@@ -30,6 +30,8 @@ def describe_status(status: dict[str, Any]) -> str:
         bar = "#" * round(BAR * size / (max(sizes) or 1))
         lines.append(f"  up to {duration(stage['until']):>9}  {bar:<{BAR}}  {score(stage, status['units'])}")
     lines += status["learner"].get("notes", [])
+    for name, error in status.get("rmse", {}).items():
+        lines.append(f"On the checked log the twin misses {name} by {error:.3g} {status['units'][name]} (RMSE).")
     if status["events"]:
         lines.append("Events: " + ", ".join(f"{count:,} × {kind}" for kind, count in status["events"].items()))
     if status["trip"]:

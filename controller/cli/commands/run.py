@@ -16,6 +16,7 @@ def command(
     length: Annotated[str | None, typer.Option("--for", help="How much device time to spend, like 30m.")] = None,
     seed: options.SeedOption = 0,
     out: Annotated[Path | None, typer.Option(metavar="RUN", help="The run's folder [default: runs/NAME].")] = None,
+    prior: options.PriorOption = None,
     settings: options.SetOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
@@ -30,5 +31,7 @@ def command(
             from qloop.controller.cli.progress import progress
 
             watch = progress
-        result = run(checked, out, steps=steps, seconds=seconds, sim=sim, port=port, seed=seed, watch=watch)
+        result = run(
+            checked, out, steps=steps, seconds=seconds, sim=sim, port=port, seed=seed, prior=prior, watch=watch
+        )
     options.show(result, as_json, describe_status)

@@ -1,0 +1,1 @@
+"""Logs and earlier runs, made into rows that a rig can learn from."""
