@@ -25,22 +25,25 @@ class Greeting:
     boot_id: int = field(compare=False)
 
 
-def greet(link: Link, spec: DeviceSpec) -> Greeting:
+def greet(link: Link, spec: DeviceSpec, within: float | None = None) -> Greeting:
     """Say hello until the board answers, which makes all its outputs safe, and check it against the rig."""
     port, options = link.port.name, spec.options
-    usual, link.within = link.within, options.connect_within or CONNECT_WITHIN
+    usual = link.within, link.longest_wait
+    # Hellos follow each other as closely as the wire allows, so the first that a waking board hears is never far off.
+    link.within, link.longest_wait = within or options.connect_within or CONNECT_WITHIN, max(0.02, 1500 / options.baud)
     try:
         greeting = _introduce(link, round(options.expiry * 1000))
     except Silence as silence:
         heard = f"it sent {silence.heard[:40]!r}" if silence.heard else "it sent no line"
-        raise DeviceError(
-            f"no qloop board answered on {port} within {link.within:g} s ({heard}); check the port and "
+        raise Silence(
+            f"no qloop board answered on {port} ({heard}); check the port and "
             f"the baud rate ({options.baud}), flash the board from `qloop sketch`, or set device.driver for other "
-            "firmware"
+            "firmware",
+            silence.heard,
         ) from None
     except (ValueError, IndexError):
         raise DeviceError(f"the board on {port} gave a handshake that makes no sense; {REFLASH}") from None
-    link.within = usual
+    link.within, link.longest_wait = usual
     board = f"the board '{greeting.name}' on {port}"
     for kind, wanted, offered in (("sensor", spec.sensors, greeting.sensors), ("actuator", spec.safe, greeting.safe)):
         for name in wanted:

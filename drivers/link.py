@@ -4,11 +4,15 @@ import random
 from time import monotonic
 
 from qloop.drivers.errors import DeviceError
-from qloop.drivers.firmware.qloop_board.codec import decode, encode
+from qloop.drivers.firmware.qloop_board.codec import Lines, decode, encode
 from qloop.drivers.port import Port
 
-FIRST_WAIT, LONGEST_WAIT = 0.05, 0.25  # seconds before a request is sent again
+FIRST_WAIT = 0.05  # seconds
+LONGEST_JUNK = 1024  # bytes of a line that is still searched for a frame
+NEWLINE = ord("\n")
 LEAST_TRIES = 4  # so that a pause of the host is not taken for the board's silence
+
+Frame = tuple[bytes, int, list[bytes]]
 
 
 class Refused(DeviceError):
@@ -27,6 +31,12 @@ class Silence(DeviceError):
         self.heard = heard
 
 
+class _Kind:
+    def __init__(self, letter: bytes) -> None:
+        self.answer, self.wait = letter.lower(), FIRST_WAIT
+        self.bare = [encode(letter, sequence) for sequence in range(256)]  # the requests that have no fields
+
+
 class Link:
     """One request at a time, sent again until it is answered. The board acts on it once.
 
@@ -36,44 +46,50 @@ class Link:
 
     def __init__(self, port: Port) -> None:
         self.port = port
-        self.shortest_wait = 0.01
+        self.shortest_wait, self.longest_wait = 0.01, 0.25  # seconds before a request is sent again
         self.within = 3.0  # seconds for a whole exchange; a board that reboots is deaf for 2
         self.retries = 0
-        self.sent = 0.0  # when the last request was first sent
+        self.sent = self.took = 0.0  # when the last request was first sent, and how long its exchange was
         self._sequence = random.SystemRandom().randrange(256)  # unlike that of an earlier host's stray reply
-        self._waits: dict[bytes, float] = {}
-        self._last = b"", 0.0  # the kind of the last request, and how long its exchange took
+        self._kinds = {letter: _Kind(letter) for letter in (b"H", b"N", b"S", b"R", b"K", b"Z", b"X")}
+        self._last = self._kinds[b"H"]
+        self._lines = Lines(LONGEST_JUNK)
 
-    def ask(self, kind: bytes, fields: bytes = b"") -> list[bytes]:
+    def ask(self, letter: bytes, fields: bytes = b"") -> list[bytes]:
         """The fields of the reply."""
-        port = self.port
+        kind = self._kinds[letter]
         self._sequence = sequence = (self._sequence + 1) & 255
-        request = encode(kind, sequence, fields)
-        self.sent = start = tried = monotonic()
-        port.write(request)
-        answer, tries, heard = kind.lower(), 1, b""
-        wait = self._waits.setdefault(kind, FIRST_WAIT)
-        while True:
-            line = port.read_line(tried + wait)
-            now = monotonic()
-            if line:
-                # A print with no line end, or a reply cut short, may come before the frame on its line.
-                frame = decode(line) or decode(line[max(line.rfind(it + request[1:3]) for it in (answer, b"!")) :])
-                if frame and frame[1] == sequence and frame[0] in (answer, b"!"):
-                    break
-                if frame and frame[1] == (sequence - 1) & 255:
-                    self._waits[self._last[0]] = min(max(1.25 * self._last[1], self.shortest_wait), LONGEST_WAIT)
-                heard = line
-            if now >= tried + wait:
-                if now - start >= self.within and tries >= LEAST_TRIES:
-                    cure = "check its cable and power"
-                    raise Silence(f"the board on {port.name} has not answered for {self.within:g} s; {cure}", heard)
-                port.write(b"\n" + request)  # the line end clears half a request out of the board
-                self.retries += 1
-                tries, tried, wait = tries + 1, now, min(2 * wait, LONGEST_WAIT)
-        # This settles at three round trips.
-        self._waits[kind] = min(max(0.75 * (self._waits[kind] + now - tried), self.shortest_wait), LONGEST_WAIT)
-        self._last = kind, now - start
-        if frame[0] == b"!":
+        request = encode(letter, sequence, fields) if fields else kind.bare[sequence]
+        self.sent = tried = monotonic()
+        data = self.port.exchange(request, kind.wait)
+        frame = decode(data[:-1])  # as a rule the reply comes whole and alone
+        if not frame or frame[1] != sequence or frame[0] != kind.answer or data[-1] != NEWLINE:
+            frame, tried = self._persist(kind, request, data)
+        now = monotonic()
+        wait = 0.75 * (kind.wait + now - tried)  # this settles at three round trips
+        kind.wait = self.shortest_wait if wait < self.shortest_wait else min(wait, self.longest_wait)
+        self._last, self.took = kind, now - self.sent
+        if frame[0] != kind.answer:
             raise Refused(b" ".join(frame[2]).decode())
         return frame[2]
+
+    def _persist(self, kind: _Kind, request: bytes, data: bytes) -> tuple[Frame, float]:
+        """Sift what comes, and send again, until the reply is there. Returns it, and when the last try was sent."""
+        tries, tried, wait, heard = 1, self.sent, kind.wait, b""
+        answers = kind.answer, b"!"
+        while True:
+            for heard in self._lines.feed(data):
+                # A print with no line end, or a reply cut short, may come before the frame on its line.
+                frame = decode(heard) or decode(heard[max(heard.rfind(it + request[1:3]) for it in answers) :])
+                if frame and frame[1] == self._sequence and frame[0] in answers:
+                    return frame, tried
+                if frame and frame[1] == (self._sequence - 1) & 255:
+                    self._last.wait = min(max(1.25 * self.took, self.shortest_wait), self.longest_wait)
+            if (now := monotonic()) >= tried + wait:
+                if now - self.sent >= self.within and tries >= LEAST_TRIES:
+                    cause = f"the board on {self.port.name} has not answered for {self.within:g} s"
+                    raise Silence(f"{cause}; check its cable and power", heard or data)
+                self.port.write(b"\n" + request)  # the line end clears half a request out of the board
+                self.retries += 1
+                tries, tried, wait = tries + 1, now, min(2 * wait, self.longest_wait)
+            data = self.port.read(tried + wait)

@@ -44,7 +44,11 @@ class Port:
             raise InputError(f"cannot open {name}: {error}; check the port's name and baud rate") from None
         except Exception as error:  # pyserial lets termios.error and others through
             raise DeviceError(_why_not(name, error)) from None
-        self._fd = self._tune(lock)
+        self._fd, self._poll = self._tune(lock), None
+        if self._fd is not None and sys.platform == "linux":  # macOS cannot poll a tty
+            poller = select.poll()
+            poller.register(self._fd, select.POLLIN)
+            self._poll = poller.poll
 
     def write(self, data: bytes) -> None:
         """Send all of `data`. If this fails, some of it may have gone."""
@@ -80,6 +84,21 @@ class Port:
             return b""
         except OSError as error:
             raise self._lost(error) from None
+
+    def exchange(self, data: bytes, within: float) -> bytes:
+        """`write`, then `read` for so many seconds, with less work when nothing goes wrong."""
+        written = 0
+        if self._fd is not None and self._poll:
+            try:
+                written = os.write(self._fd, data)
+                if written == len(data) and not self._poll(within * 1000):
+                    return b""
+                if written == len(data) and (reply := os.read(self._fd, 256)):
+                    return reply
+            except OSError:
+                pass  # the calls below meet it again, and explain it
+        self.write(data[written:])
+        return self.read(time.monotonic() + within)
 
     def read_line(self, deadline: float) -> bytes | None:
         """The next whole line without its end, or None at the deadline, even if bytes keep coming."""

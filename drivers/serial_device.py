@@ -1,6 +1,7 @@
 """The driver for boards that speak qloop's own protocol."""
 
 import contextlib
+import os
 import time
 from collections.abc import Mapping
 
@@ -15,6 +16,7 @@ from qloop.drivers.precision import Stopwatch
 from qloop.drivers.spec import DeviceSpec
 
 ROOM = LONGEST_BODY - 3  # for the fields of a request
+BOOT_SECONDS = 2.0
 _KINDS = {"real": "", "sim": ", virtual", "stepped": ", virtual and stepped"}
 
 
@@ -26,7 +28,7 @@ class SerialDevice(Device):
             raise InputError("device.port: name the board's port, or give --port")
         self._spec, self._name = spec, spec.options.port
         self._failure: str | None = None
-        self._board = board = self._connect(Port(self._name, spec.options.baud, lock="strict"))
+        self._board = board = self._connect(self._open())
         self.identity = f"{board.name} (qloop protocol {VERSION}{_KINDS[board.mode]})"
         self.sensor_names, self.actuator_names = board.sensors, tuple(board.safe)
         self.simulated, self._stepped = board.mode != "real", board.mode == "stepped"
@@ -65,9 +67,10 @@ class SerialDevice(Device):
             self._ask(b"S", page)
 
     def observe(self) -> Mapping[str, float]:
-        link, retries = self.link, self.link.retries
+        link, readings = self.link, {}
+        retries = link.retries
         first, page = 0, self._ask(b"R", self._elapsed())
-        asked, readings = link.sent, {}
+        asked = link.sent
         try:
             for index, name in self._sensors:
                 if index - first >= len(page):
@@ -98,13 +101,28 @@ class SerialDevice(Device):
     def _connect(self, port: Port) -> Greeting:
         self.link = Link(port)
         try:
-            board = greet(self.link, self._spec)
+            board = self._greet()
         except BaseException:
-            port.close()
+            self.link.port.close()
             raise
         if board.mode == "stepped":  # it answers in microseconds, unless its plant is slow to compute
             self.link.shortest_wait, self.link.within = 0.001, 10.0
         return board
+
+    def _greet(self) -> Greeting:
+        try:
+            return greet(self.link, self._spec)
+        except Silence as silence:
+            if silence.heard or "://" in self._name or is_pty(os.path.realpath(self._name)):
+                raise
+        # A Mega's bootloader does not start the sketch while bytes keep coming: reboot it again, and keep quiet.
+        self.link.port.close()
+        self.link = Link(self._open())
+        time.sleep(BOOT_SECONDS)
+        return greet(self.link, self._spec, within=0.5)
+
+    def _open(self) -> Port:
+        return Port(self._name, self._spec.options.baud, lock="strict")
 
     def _ask(self, kind: bytes, fields: bytes = b"") -> list[bytes]:
         if self._failure:
@@ -148,8 +166,7 @@ class SerialDevice(Device):
             time.sleep(min(pause, left))
             pause = min(2 * pause, 1.0)
             with contextlib.suppress(DeviceError):
-                port = Port(self._name, self._spec.options.baud, lock="strict")
-                return self._resume(port, f"{self._name} was lost and has come back")
+                return self._resume(self._open(), f"{self._name} was lost and has come back")
         return self._fail(str(loss))
 
     def _resume(self, port: Port, cause: str) -> DeviceError:

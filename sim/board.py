@@ -109,6 +109,8 @@ class VirtualBoard:
             if self.faults.deaf:
                 self._boot()
         now = time.monotonic()
+        if data and now < self._awake_at and self.faults.bootloader:
+            self._boot()
         if not connector or faults.stall or now < self._awake_at:
             data = b""
             if not connector and now >= self._back_at:

@@ -15,8 +15,9 @@ class Faults(Section):
 
     model_config = ConfigDict(frozen=False, validate_assignment=True)
 
-    after: NonNegativeInt = 0  # replies before any fault but `deaf` and `uptime` begins
+    after: NonNegativeInt = 0  # replies before any fault begins, other than those of a boot
     deaf: NonNegativeFloat = 0.0  # opening the port reboots the board, and any boot takes this many seconds
+    bootloader: bool = False  # each byte that comes during a boot starts its time again, as on a Mega
     uptime: NonNegativeFloat = 0.0  # seconds on the board's millisecond counter at the start
     damage: float = Field(0.0, ge=0, le=1)  # the share of bytes that are changed, in each direction
     drop: float = Field(0.0, ge=0, le=1)  # and that are lost

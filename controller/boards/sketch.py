@@ -49,7 +49,7 @@ def write_sketch(
             path.write_bytes(content)
     except OSError as error:
         raise InputError(f"cannot write {error.filename}: {error.strerror}; choose another folder") from None
-    unfinished = [name for name, it in (*rig.sensors.items(), *rig.actuators.items()) if it.pin is None]
+    unfinished = [wire.name for wires in wiring(rig) for wire in wires if wire.pin is None]
     return {"main": str(main), "files": [str(path) for path in (main, *library)], "unfinished": unfinished}
 
 

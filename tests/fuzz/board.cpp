@@ -1,7 +1,7 @@
 // A libFuzzer target for the Arduino library, on the board of the test vectors. From the repository's root:
 //   clang++ -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -Itests/fuzz
 //     -Idrivers/firmware/Qloop/src tests/fuzz/board.cpp drivers/firmware/Qloop/src/Qloop.cpp -o fuzz_board
-//   ./fuzz_board -max_total_time=180
+//   ./fuzz_board CORPUS tests/fuzz/wire_scripts -max_total_time=180
 // wire.py explains the input, and loads this file as a library to compare the two boards.
 #include <Qloop.h>
 #include <QloopText.h>

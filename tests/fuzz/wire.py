@@ -1,6 +1,6 @@
 """An Atheris target for the Python codec and responder, with the Arduino library as a second opinion.
 
-    pip install atheris; PYTHONPATH=tests python -m fuzz.wire -max_total_time=180
+    pip install atheris; PYTHONPATH=tests python -m fuzz.wire CORPUS tests/fuzz/wire_scripts -max_total_time=180
 
 An input is a script of lines, each chosen by its first byte: `-` raw bytes, `+` raw bytes and a line end, `w` a wait,
 `s` a sensor's value, and anything else a sound frame, with the same sequence number (`=`), the last (`<`) or the next.

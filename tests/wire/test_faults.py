@@ -61,7 +61,7 @@ def test_the_check_for_wrong_transitions_sees_one():
     assert wrong_transitions(log) > 0
 
 
-@pytest.mark.parametrize("value", [-127, 850])
+@pytest.mark.parametrize("value", [-127, 8500])
 def test_a_stuck_sensor_ends_in_a_trip_with_safe_outputs(value):
     rig = odometer()
     with virtual_board(rig, stepped=True, faults={"stuck": value, "after": 30}) as board:
@@ -138,6 +138,14 @@ def test_the_wrong_device_is_refused_and_let_go(board_rig, faults, message):
         for _ in range(2):
             with pytest.raises(DeviceError, match=message):
                 open_device(rig, port=board.port)
+
+
+def test_a_bootloader_that_hellos_keep_busy_is_given_silence(mocker):
+    mocker.patch.multiple("qloop.drivers.serial_device", is_pty=lambda path: False, BOOT_SECONDS=0.7)
+    rig = odometer(device__connect_within=0.4)
+    faults = {"deaf": 0.2, "bootloader": True}
+    with virtual_board(rig, stepped=True, faults=faults) as board, open_device(rig, port=board.port) as device:
+        assert device.observe()["clock"] == 0
 
 
 def test_connecting_makes_old_outputs_safe():

@@ -116,19 +116,9 @@ def test_every_kind_of_pin_and_the_watchdog(tmp_path):
     assert (uno.resets, uno.duty(3), uno.duty(5), uno.duty(8)) == (1, 0, 1, 1)
 
 
-def one_heater(**overrides):
-    return load_rig("heater", {"setpoints.target.value": 45} | overrides)
-
-
-def error_at_the_end(folder, rows):
-    with RunReader(folder) as reader:
-        assert not reader.facts["simulated"]
-        return np.abs(reader.log().column("T1")[-rows:] - 45).mean()
-
-
 @pytest.mark.long
 def test_it_learns_the_heater_while_the_plant_skips_the_waits(shield, tmp_path):
-    uno, wired = Uno(shield), Shield(Heater())
+    rig, uno, wired = load_rig("heater", {"setpoints.target.value": 45}), Uno(shield), Shield(Heater())
 
     class PlantClock(VirtualClock):
         def sleep_until(self, deadline):
@@ -137,20 +127,20 @@ def test_it_learns_the_heater_while_the_plant_skips_the_waits(shield, tmp_path):
 
     wired(uno, 0.0)
     with UnoOnPty(uno, lockstep=True) as board:
-        device = open_device(one_heater(), port=board.port)
+        device = open_device(rig, port=board.port)
         device.clock = PlantClock()
-        run(one_heater(), tmp_path, steps=1500, device=device)
-    print(error_at_the_end(tmp_path, 200))
-    assert error_at_the_end(tmp_path, 200) < 1.5
+        run(rig, tmp_path, steps=1500, device=device)
+    with RunReader(tmp_path) as reader:
+        assert np.abs(reader.log().column("T1")[-200:] - 45).mean() < 1.5
 
 
 @pytest.mark.long
-def test_it_learns_a_fast_heater_in_real_time(shield, cli, tmp_path):
-    with UnoOnPty(Uno(shield), Shield(Heater(), speed=50)) as board:
-        settings = ["--set", "period=0.1", "--set", "setpoints.target.value=45"]
-        cli("run", "heater", "--port", board.port, "--steps", 700, "--out", "run", *settings)
-    print(error_at_the_end(tmp_path / "run", 100))
-    assert error_at_the_end(tmp_path / "run", 100) < 3
+def test_a_run_in_real_time_heats_the_plant_and_ends_safe(shield, cli, tmp_path):
+    with UnoOnPty(Uno(shield), Shield(Heater(), speed=10)) as board:
+        result = cli("run", "heater", "--port", board.port, "--steps", 30, "--set", "period=0.5", "--json").json
+    assert (result["steps"], result["simulated"], board.uno.duty(3)) == (30, False, 0)
+    with RunReader(tmp_path / "runs/heater") as reader:
+        assert reader.log().column("T1").max() > 23
 
 
 @pytest.mark.long

@@ -1,6 +1,5 @@
 import contextlib
 import json
-import signal
 import sys
 import time
 from pathlib import Path
@@ -23,8 +22,8 @@ def command(
             "--fault",
             metavar="NAME=VALUE",
             help="Misbehave; repeatable. Shares of bytes: damage, drop. Every Nth time: junk, truncate, late, reboot, "
-            "unplug, nan, spike. Seconds: deaf, latency, away, uptime. True or false: flood, stall, impostor, frozen. "
-            "A reading: stuck. Replies before they begin: after.",
+            "unplug, nan, spike. Seconds: deaf, latency, away, uptime. True or false: flood, stall, impostor, frozen, "
+            "bootloader. A reading: stuck. Replies before they begin: after.",
         ),
     ] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Print a JSON line whenever the outputs change.")] = False,
@@ -33,20 +32,20 @@ def command(
 ) -> None:
     """Run the rig's plant as a virtual board, until Ctrl-C. The first line printed is its port."""
     from qloop.controller.boards.virtual import virtual_board
+    from qloop.controller.run import stopped_by_signals
 
     switches = options.assignments(faults, "--fault")
     with options.aside():
         checked = options.rig_from(rig, settings)
         board = virtual_board(checked, stepped=stepped, seed=seed, faults=switches, link=link, tcp=tcp)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: board.stop())
-    options.show({"port": board.port}, as_json, lambda _: board.port)
-    sys.stdout.flush()
     stream = sys.stderr if as_json else sys.stdout
 
     def tell(outputs: dict[str, float]) -> None:
         with contextlib.suppress(BrokenPipeError):
             print(json.dumps({"time": round(time.time(), 3), "outputs": outputs}), file=stream, flush=True)
 
-    with options.aside():
-        board.serve(tell if watch else None)
+    with stopped_by_signals(board.stop):
+        options.show({"port": board.port}, as_json, lambda _: board.port)
+        sys.stdout.flush()
+        with options.aside():
+            board.serve(tell if watch else None)

@@ -9,7 +9,7 @@ VERSION = 1
 
 _PRINTABLE = bytes(byte for byte in range(32, 127) if byte not in b"*#")
 # The mark tells whether the body's length is even or odd. A CRC alone misses one lost byte in 65,536.
-_MARKS = b"*#"
+_CHECKS = b"*%04x", b"#%04x"
 
 try:
     from binascii import crc_hqx as _crc
@@ -37,13 +37,13 @@ def decode(line: bytes) -> tuple[bytes, int, list[bytes]] | None:
     body = line[:-5]
     if len(line) > LONGEST or line[-5:] != _check(body) or body.strip(_PRINTABLE):
         return None
-    head, *fields = body.split(b" ")
-    sequence = _SEQUENCES.get(head[1:])
-    return None if sequence is None else (head[:1], sequence, fields)
+    fields = body.split(b" ")
+    sequence = _SEQUENCES.get(fields.pop(0)[1:])
+    return None if sequence is None else (body[:1], sequence, fields)
 
 
 def _check(body: bytes) -> bytes:
-    return b"%c%04x" % (_MARKS[len(body) & 1], _crc(body, 0xFFFF))
+    return _CHECKS[len(body) & 1] % _crc(body, 0xFFFF)
 
 
 def field(value: float) -> bytes:

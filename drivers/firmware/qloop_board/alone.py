@@ -1,0 +1,54 @@
+"""A MicroPython board with no host: a policy on the board itself sets the outputs."""
+
+# ruff: noqa: TID251
+# mypy: disable-error-code="import-not-found, attr-defined"
+import time
+
+from .hardware import WATCHDOG
+from .responder import WATCH_EVERY, WRAP, Responder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+GRACE = 3000  # milliseconds after boot with the outputs safe and no watchdog, in which mpremote may copy files
+
+
+class Alone(Responder):
+    """Holds the limits as for a host, but its outputs do not expire."""
+
+    def poll(self, now: int) -> None:
+        if self._limits and (now - self._watched) & WRAP >= WATCH_EVERY:
+            self._watched = now
+            self._watch()
+
+    def ready(self) -> bool:
+        """False while a limit is tripped, and once after one has cut the outputs."""
+        fault, self._fault = self._fault, b""
+        return not fault and not self._tripped()
+
+    def apply(self, outputs: dict[str, float]) -> None:
+        for index, actuator in enumerate(self.actuators):
+            self._drive(index, actuator.safe if self._tripped() else outputs[actuator.name])
+
+
+def control(board: Alone, tick: "Callable[[], None]", period: float) -> None:
+    """Call `tick` once a period for ever, skipping any that is missed. An error leaves the outputs safe."""
+    import machine
+
+    try:
+        time.sleep_ms(GRACE)
+        watchdog = machine.WDT(timeout=WATCHDOG)
+        length, left, before = round(period * 1e6), 0, time.ticks_us()
+        while True:
+            watchdog.feed()
+            board.poll(time.ticks_ms())
+            now = time.ticks_us()
+            left, before = left - time.ticks_diff(now, before), now
+            if left <= 0:
+                left = left % length or length
+                tick()
+            else:
+                time.sleep_us(min(left, 10_000))
+    finally:
+        board.make_safe()
