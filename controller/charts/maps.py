@@ -37,8 +37,8 @@ def table_maps(rig: Rig, function: QFunction, log: Log | None = None) -> list[Fi
     A table that does not count its visits takes them from the end of `log`, and without one has no coverage.
     """
     maps = []
-    # A table that is all zeros only rules actions out, unless nothing has been learned yet.
-    tables = [table for table in function.tables if table.q.any()] or function.tables[:1]
+    # A table whose best Q is zero everywhere only bars some actions, unless nothing has been learned yet.
+    tables = [table for table in function.tables if table.q.min(axis=1).any()] or function.tables[:1]
     for table in tables[:MOST_TABLES]:
         visits = table.visits
         if visits is None and log is not None:

@@ -40,6 +40,8 @@ def describe_evaluation(result: dict[str, Any]) -> str:
             f"tuned on the {result['pid']['tuned_on']}: "
             f"Kp {loop['kp']:.3g}, Ti {loop['ti']:.3g} s, Td {loop['td']:.3g} s."
         )
+    if result["pid"] and result["pid"]["between_levels"]:
+        lines.append("The PID may use outputs between the rig's levels, and the policy may not.")
     lines.append(f"± is a 95% confidence interval; {result['better']} is better.")
     if result["threshold"] is not None:
         tripped = ", but it tripped" if scores["policy"]["trips"] else ""

@@ -7,13 +7,15 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, Literal
 
+from qloop.controller.cli.summary import duration
 from qloop.controller.devices import Say, open_device, open_simulator, with_port
-from qloop.controller.evaluation.baselines import Gains, Idle, Pairing, Pid, Thermostat
+from qloop.controller.evaluation.baselines import Gains, Idle, Pairing, Pid, Thermostat, is_switch
 from qloop.controller.evaluation.scores import compare, measure_of, score
 from qloop.controller.evaluation.trials import Model, Schedule, Trial, measure, simulate
 from qloop.controller.evaluation.tuning import pair, tune
 from qloop.controller.learning.greedy import Greedy
 from qloop.controller.learning.learner import Pilot
+from qloop.controller.learning.twin.families import family_name
 from qloop.controller.rig.load import load_rig
 from qloop.controller.rig.schema import Rig
 from qloop.controller.run import awake
@@ -66,7 +68,7 @@ def evaluate(
         steps = steps if seconds is None else ticks(seconds, rig.period)
         schedule = Schedule.of(rig, trials, steps, seed, on == "device")
         pilots: dict[str, Pilot] = {"policy": Greedy(rig, function)}
-        pid = _add_baselines(pilots, rig, models, seed) if baselines else None
+        pid = _add_baselines(pilots, rig, models, on, seed) if baselines else None
         results: dict[str, list[Trial]] = {}
         if on == "device":
             rig = with_port(rig, port)
@@ -75,7 +77,7 @@ def evaluate(
                 stack.enter_context(awake())
             each = (schedule.trials + (not schedule.episodic)) * schedule.steps * rig.period
             for name, pilot in pilots.items():
-                say(f"Running {name} on the device, for up to {each / 60:.3g} min of its time.")
+                say(f"Running the device under {name!r}, for up to {duration(each)}.")
                 results[name] = _on_device(rig, device, name, pilot, schedule)
         else:
             results = {name: simulate(rig, models[on], pilot, schedule) for name, pilot in pilots.items()}
@@ -138,16 +140,23 @@ def _place(rig: Rig, run: RunPath, models: dict[Place, Model], on: Place | None,
     return on
 
 
-def _add_baselines(pilots: dict[str, Pilot], rig: Rig, models: dict[Place, Model], seed: int) -> dict[str, Any] | None:
+def _add_baselines(
+    pilots: dict[str, Pilot], rig: Rig, models: dict[Place, Model], on: Place, seed: int
+) -> dict[str, Any] | None:
     """Returns how the PID was tuned, if there is one."""
-    place = next(iter(models), None)
+    # A local twin takes a minute to tune on, and cannot do better than the simulator that is to be the judge.
+    place = on if on == "simulator" and family_name(rig) == "local" else next(iter(models), None)
     pairings = pair(rig, models[place]) if place and rig.tracked else []
     if not (place and pairings):
         pilots["nothing"] = Idle(rig)
         return None
     gains = tune(rig, models[place], pairings, seed)
     pilots |= {"pid": Pid(rig, pairings, gains), "thermostat": Thermostat(rig, pairings)}
-    return {"tuned_on": place, "loops": [_loop(rig, *both) for both in zip(pairings, gains, strict=True)]}
+    return {
+        "tuned_on": place,
+        "between_levels": not all(is_switch(rig.actuators[it.actuator]) for own in pairings for it in own.levers),
+        "loops": [_loop(rig, *both) for both in zip(pairings, gains, strict=True)],
+    }
 
 
 def _loop(rig: Rig, pairing: Pairing, gains: Gains) -> dict[str, Any]:

@@ -97,7 +97,8 @@ def _responses(log: Log, name: str) -> Iterator[tuple[float, float]]:
         if stop - start > np.diff(cuts).max() / 2 and abs(error[0]) > 2 * band:  # not the stub at a trial's end
             settled = start + np.flatnonzero(np.abs(error) > band)[-1] + 1
             seconds = log.time[settled] - log.time[start] if settled < stop else math.inf
-            yield max(0.0, (-np.sign(error[0]) * error).max()), seconds
+            path = np.unwrap(error, period=sensor.span) if sensor.wrap else error
+            yield max(0.0, (-np.sign(error[0]) * path).max()), seconds
 
 
 def _crossings(log: Log) -> int:

@@ -16,7 +16,7 @@ from qloop.controller.log import LIMITED, Floats
 from qloop.controller.rig.schema import Rig
 
 NEGLIGIBLE = 0.05  # of the strongest effect on a sensor: an actuator with less is left safe
-STEPS = 1440  # simulated for each set of gains
+STEPS = 1440  # simulated for each set of gains, shared among the loops
 SEARCHES = 45  # sets of gains tried for each loop, after the first coarse look
 
 
@@ -47,7 +47,7 @@ def pair(rig: Rig, model: Model) -> list[Pairing]:
 def tune(rig: Rig, model: Model, pairings: Sequence[Pairing], seed: int) -> list[Gains]:
     """The gains with the least of the rig's own cost, on trials that are not those of the evaluation."""
     schedule = Schedule.of(rig, seed=seed + 1)
-    schedule = replace(schedule, trials=min(8, max(1, STEPS // schedule.steps)))
+    schedule = replace(schedule, trials=min(8, max(1, STEPS // len(pairings) // schedule.steps)))
     best = np.log([[2 / it.reach, it.lag, it.lag / 30] for it in pairings])
 
     def loss(loop: int, guess: Floats) -> float:

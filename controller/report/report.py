@@ -23,6 +23,7 @@ from qloop.controller.store.reader import RunPath, RunReader
 LATEST, LATEST_EPISODES = 360, 4  # how much of the end is shown closely
 MOST_NUMBERS, PIECES = 30_000_000, 200  # a larger log is sampled, in so many pieces
 MOST_EVENTS = 200
+STRETCH = 20  # steps
 
 
 def report(run: RunPath, out: str | os.PathLike[str] | None = None) -> Path:
@@ -76,12 +77,12 @@ def _tiles(facts: dict[str, Any], log: Log) -> Iterator[tuple[str, str]]:
     yield duration(facts["totals"]["seconds"]), "device time"
     yield f"{facts['totals']['steps']:,}", "transitions"
     if len(end.transitions):
-        summary, episodes = summarise(end), episode_costs(end)[1]
+        summary, episodes = summarise(end), episode_costs(log)[1]
         sign, word = (1, "cost") if rig.cost is not None else (-1, "reward")
         for name, error in list(summary["error"].items())[:3]:
             yield f"{error:.3g} {rig.unit(name)}", f"{name} mean error, last sixth"
         if len(episodes):
-            yield f"{sign * episodes.mean() + 0.0:.4g}", f"{word} an episode, last sixth"
+            yield f"{sign * episodes[-len(episodes) // 6 :].mean() + 0.0:.4g}", f"{word} an episode, last sixth"
         elif not summary["error"]:
             yield f"{summary[word]:.4g}", f"{word} a step, last sixth"
     if any(sensor.limit for sensor in rig.sensors.values()):
@@ -89,16 +90,19 @@ def _tiles(facts: dict[str, Any], log: Log) -> Iterator[tuple[str, str]]:
 
 
 def _twin_charts(log: Log, twin: Arrays) -> list[Figure]:
-    from qloop.controller.learning.twin.families import make_family
+    from qloop.controller.learning.twin.families import family_name, make_family
 
     log = Log(log.rig, log.data.copy())
-    log.data[0, 1] = int(log.data[0, 1]) & ~LINKED | FIRST
+    # Where the readings are the state the device may be unstable, and any twin would soon part from it.
+    stretch = STRETCH if family_name(log.rig) == "local" else len(log)
+    log.data[::stretch, 1] = log.data[::stretch, 1].astype(int) & ~LINKED | FIRST
+    again = f" It starts again from the readings every {stretch} steps." if stretch < len(log) else ""
     predicted, believed = make_family(log.rig, 0).predict(twin, log), ~log.marked(FALSE_READING)
     charts = reading_charts(log, predicted)
     for chart, sensor, errors in zip(charts, log.rig.sensors.values(), (predicted - log.readings).T, strict=False):
         if (known := believed & np.isfinite(errors)).any():
             rmse = np.sqrt(np.mean(sensor.around(errors[known]) ** 2))
-            chart["caption"] = f"Root-mean-square error: {rmse:.3g} {sensor.unit}".rstrip() + "."
+            chart["caption"] = f"Root-mean-square error: {rmse:.3g} {sensor.unit}".rstrip() + f".{again}"
     return charts
 
 

@@ -64,7 +64,7 @@ def test_a_bundle_stands_in_for_a_folder_that_is_not_there(rig, tmp_path):
         ({"vary": {"period": []}}, "0 trials"),
         ({"seeds": 10**9}, "10,000"),
         ({"steps": 10**9}, "steps"),
-        ({"jobs": 2, "scheduler": "tcp://127.0.0.1:1"}, "either"),
+        ({"jobs": 2, "scheduler": ""}, "either"),
         ({"overrides": {"sim": None}}, "simulator"),
         ({"overrides": {"sim.plant": "gone.py:Plant"}}, "gone.py"),
     ],
