@@ -33,7 +33,7 @@ def python_module(learned: Learned, packed: Packed) -> str:
 
 def _render(template: str, language: Language, learned: Learned, **more: Any) -> str:
     """Of the user's text, only checked names reach the code. The rest goes through `repr`, into comments."""
-    rig, program = learned.rig, lowering.lower(learned.rig, learned.function)
+    rig, program = learned.rig, learned.program
     variables = language.variables([*rig.names, *program.assigned], program.memory)
     counts = [len(it.levels) for it in rig.actuators.values()]
     environment = jinja2.Environment(

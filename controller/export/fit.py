@@ -1,7 +1,8 @@
 """Fitting a policy's tables into so many bytes, and measuring in closed loop what that costs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,14 @@ from qloop.controller.evaluation.evaluate import _models
 from qloop.controller.evaluation.scores import compare, measure_of, score
 from qloop.controller.evaluation.trials import Schedule, simulate
 from qloop.controller.export.packing import Packed, pack, size, widths
+from qloop.controller.export.program import Program, lower
+from qloop.controller.export.stall import add_stall_watches
 from qloop.controller.export.thinning import thin
 from qloop.controller.learning.greedy import Greedy
 from qloop.controller.learning.learner import Values
 from qloop.controller.learning.qfunction import QFunction
 from qloop.controller.rig.schema import Rig
+from qloop.controller.safety.symptoms import Habits
 from qloop.controller.store.reader import RunPath, RunReader
 from qloop.drivers.errors import InputError
 
@@ -32,6 +36,8 @@ class Learned:
     function: QFunction
     simulated: bool
     steps: int
+    habits: dict[str, Habits] = field(default_factory=dict)
+    alone: bool = False  # it is for a board with no host
 
     @classmethod
     def of(cls, run: RunPath) -> "Learned":
@@ -39,7 +45,15 @@ class Learned:
             function = reader.q_function()
         if not all(table.finite for table in function.tables):
             raise InputError(f"{run}: its table holds values that are not finite; check the cost, and learn again")
-        return cls(run, reader.rig, function, reader.facts["simulated"] is not False, reader.steps)
+        habits = {name: Habits(**it) for name, it in reader.facts.get("habits", {}).items()}
+        return cls(run, reader.rig, function, reader.facts["simulated"] is not False, reader.steps, habits)
+
+    @cached_property
+    def program(self) -> Program:
+        program = lower(self.rig, self.function)
+        if self.alone:
+            add_stall_watches(program, self.rig, self.habits)
+        return program
 
 
 def fit(learned: Learned, room: int | None, max_loss: float = MAX_LOSS) -> tuple[Packed, dict[str, Any]]:

@@ -82,7 +82,8 @@ def pack(rig: Rig, function: QFunction, width: int, whole: bool = True) -> Packe
     mantissa, exponent = (8 * width, 0) if ranked else FORMATS[width]
     top = 1.0 if ranked else float(_decode(np.array((1 << mantissa + exponent) - 1), mantissa))
     largest = max(float(advantage(table).max()) for table in function.tables) or 1.0
-    held, layouts, entries, masks = [], [], [], [np.zeros(8, np.bool_)]
+    held, layouts, masks = [], [], [np.zeros(8, np.bool_)]
+    entries: list[NDArray[np.uint32]] = []
     for table in function.tables:
         if ranked:
             barred = np.zeros(table.q.shape, np.bool_) if table.allowed is None else ~table.allowed

@@ -25,6 +25,7 @@ Step = Assignment | When
 
 BELIEVED = "_gate_believed"  # the inputs are to be trusted
 OPEN = "_gate_open"  # no limit is crossed
+STALLED = "_gate_stalled"  # a sensor does not answer; only a board with no host watches for that
 RUNNING = "_gate_running"  # the filters have started
 
 
@@ -167,7 +168,8 @@ def _pace(program: Program, name: str, actuator: Actuator, before: str, period: 
 
 def _remembered(filters: Filters) -> list[str]:
     """The variables that are started, or that an update reads before it has set them."""
-    memory, fresh = [name for name, _ in filters.start], set()
+    memory = [name for name, _ in filters.start]
+    fresh: set[str] = set()
     for name, text in filters.update:
         memory += sorted(each for each in Expression(text).names - fresh if each.startswith("_"))
         fresh.add(name)

@@ -4,7 +4,6 @@ import ast
 from typing import NamedTuple
 
 from qloop.controller.export.fit import Learned
-from qloop.controller.export.program import lower
 from qloop.controller.learning.grid import corner_count
 from qloop.controller.rig.actions import Actions
 from qloop.drivers.errors import InputError
@@ -23,7 +22,7 @@ class Needs(NamedTuple):
 
 
 def needs(learned: Learned) -> Needs:
-    rig, tables, program = learned.rig, learned.function.tables, lower(learned.rig, learned.function)
+    rig, tables, program = learned.rig, learned.function.tables, learned.program
     costs = [_cost(it.tree) for it in program.expressions]
     operations, functions = sum(count for count, _ in costs), [name for _, names in costs for name in names]
     seconds = [count * OPERATION_TIME + len(names) * FUNCTION_TIME for count, names in costs]
@@ -51,7 +50,8 @@ def room(learned: Learned) -> int:
 
 def _cost(tree: ast.expr) -> tuple[int, list[str]]:
     """An expression's operations, its assignment among them, and its calls to libm."""
-    operations, functions = 1, []
+    operations = 1
+    functions: list[str] = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
             operations += max(1, len(node.args) - 1)

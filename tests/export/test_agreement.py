@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from support.exported import CPolicy, micropython_outputs, outputs, python_policy
 
 from qloop.controller.export import code
 from qloop.controller.export.export import export
@@ -12,7 +13,6 @@ from qloop.controller.learning.qfunction import Axis, Filters, QFunction, Table
 from qloop.controller.policy import Policy, load_policy
 from qloop.controller.rig.schema import Rig
 from qloop.controller.store.reader import RunReader
-from support.exported import CPolicy, micropython_outputs, outputs, python_policy
 
 NO_FILTERS = Filters()
 

@@ -6,19 +6,42 @@ import runpy
 import subprocess
 
 import numpy as np
+from support.tools import require
+from support.uno import Uno
 
 from qloop.controller.devices import open_simulator
 from qloop.controller.evaluation.scores import costs
 from qloop.controller.evaluation.trials import Schedule, simulate
 from qloop.controller.learning.learner import Pilot
 from qloop.controller.rig.actions import Actions
-from support.tools import require
 
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Wconversion", "-Werror"]
+# What puts the built-in heater on the pins of `support.uno.Shield`.
+SHIELD_PINS = {
+    "device.analog_reference": "external",
+    "sensors.T1.pin": "A0",
+    "sensors.T1.full_scale": [-50, 280],
+    "actuators.Q1.pin": 3,
+    "actuators.Q1.full_scale": [0, 127.5],
+}
 _LIBRARY = """
 static qloop_policy one;
 void reset(void) { qloop_reset(&one); }
 void step(const float *in, float *out) { qloop_step(&one, in, out); }
+"""
+_UNO = """
+static qloop_policy one;
+float in[QLOOP_INPUTS], out[QLOOP_OUTPUTS];
+volatile char busy;
+int main(void) {
+    for (;;) {
+        while (!busy) {}
+        __asm__ volatile("" ::: "memory");
+        qloop_step(&one, in, out);
+        __asm__ volatile("" ::: "memory");
+        busy = 0;
+    }
+}
 """
 _MICROPYTHON = """
 import json, sys
@@ -88,3 +111,20 @@ class _Called(Pilot):
 
     def choose(self, values, allowed):
         return self._actions.nearest(list(self._policy(dict(zip(self._names, values, strict=True))).values()))
+
+
+def uno_outputs(rig, header, rows):
+    """The outputs on an emulated Uno, and the program's ELF file."""
+    source, elf = header.with_name("uno.c"), header.with_name("uno.elf")
+    source.write_text(f'#include "{header.name}"\n{_UNO}')
+    flags = ["-mmcu=atmega328p", "-std=c99", "-Os", *STRICT[:3], "-Werror"]
+    subprocess.run([require("avr-gcc", "gcc-avr avr-libc"), *flags, source, "-o", elf, "-lm"], check=True)
+    uno, found = Uno(elf), []
+    uno.run(0.001)
+    for row in rows.tolist():
+        uno.poke("in", "f" * len(row), *row)
+        uno.poke("busy", "B", 1)
+        while uno.peek("busy", "B")[0]:
+            uno.run(0.0005)
+        found.append(uno.peek("out", "f" * len(rig.actuators)))
+    return np.float32(found), elf
