@@ -23,7 +23,7 @@ TUNINGS = list(itertools.product(np.geomspace(0.1, 150, 25).tolist(), np.geomspa
 def _step(p: Any, x: Any, u: float) -> float:
     """Advance a period with the output at `u`, of 0..1, and return the true reading, of about 0..1."""
     lags, delay = p[:3], int(p[3])
-    zero, dead, bend, bent, strength, balance, stops = p[4:]
+    zero, dead, bend, bent, strength, balance, stops, load = p[4:]
     v = max(u - dead, 0.0) / (1 - dead)
     if bend == 4:
         v = v**strength
@@ -32,6 +32,7 @@ def _step(p: Any, x: Any, u: float) -> float:
         x[3] += 1
         x[4 + int(x[3]) % LINE] = v
         inflow = x[4 + (int(x[3]) - delay) % LINE] if x[3] > delay else max(balance, 0.0) * (1 - stops)
+        inflow += load * (math.sin(x[3] / 110) + math.sin(x[3] / 261)) / 2
         for k in range(3):
             if lags[k] == 0:
                 break
@@ -51,6 +52,11 @@ def _step(p: Any, x: Any, u: float) -> float:
 
 
 @numba.njit(cache=True)
+def _sensed(y: float, step: float, rounding: float) -> float:
+    return math.floor(y / step + rounding) * step if step else y
+
+
+@numba.njit(cache=True)
 def pi_step(tuning: Tuning, integral: float, error: float) -> tuple[float, float]:
     """The output of a PI loop, anywhere in 0..1, and its next integral."""
     gain, time, rule = tuning
@@ -61,12 +67,12 @@ def pi_step(tuning: Tuning, integral: float, error: float) -> tuple[float, float
 
 
 @numba.njit(cache=True)
-def _pi_error(p: Any, x: Any, targets: Any, noise: Any, step: float, tuning: Tuning, bias: float, gaps: int) -> float:
+def _pi_error(p: Any, x: Any, targets: Any, noise: Any, sensor: Any, tuning: Tuning, bias: float, gaps: int) -> float:
     """With `gaps`, the output is rounded to that many even steps, and what is left over is carried on."""
     y, integral, total, owed = x[0], bias, 0.0, 0.0
     for t in range(len(targets)):
         reading = y + noise[t]
-        u, integral = pi_step(tuning, integral, targets[t] - (round(reading / step) * step if step else reading))
+        u, integral = pi_step(tuning, integral, targets[t] - _sensed(reading, *sensor))
         if gaps:
             level = min(max(round((u + owed) * gaps), 0), gaps) / gaps
             u, owed = level, owed + u - level
@@ -109,7 +115,6 @@ class RandomPlant:
             balance = self.safe
         bent = rng.integers(count) * (rng.random() < 0.3)
         shape = [round(self.delay * PARTS), self.zero, self.dead_zone, self.bend, bent, strength, balance, stops]
-        self._p = np.array([*self.lags, 0, 0][:3] + shape, np.float64)
         self.noise = between(0.0005, 0.01)
         self.resolution = between(0.003, 0.025) * (rng.random() < 0.5)
         self.gain, self.base = between(0.1, 500) * rng.choice([1, 1, -1]), rng.uniform(-1, 4)
@@ -118,6 +123,11 @@ class RandomPlant:
         hold = 120 if rng.random() < 0.5 else int(np.clip(4 * (sum(self.lags) + self.delay), 60, 400))
         shares = np.array([0.6, 0.2, 1.0, 0.4, 0.8, 0.0, 0.72, 0.32]) if rng.random() < 0.5 else rng.random(8)
         self.targets = np.repeat(self.aims[0] + shares * (self.aims[1] - self.aims[0]), hold)
+        self.load = rng.uniform(0.02, 0.1) * (rng.random() < 0.15)  # a slow disturbance at the input
+        self.rounding = rng.choice([0.0, 0.5])  # a coarse sensor truncates or rounds
+        if stops and rng.random() < 0.4:  # a level that goes on falling
+            shape[-1], self.start = 0.0, 0.4
+        self._p = np.array([*self.lags, 0, 0][:3] + shape + [self.load], np.float64)
 
     def __str__(self) -> str:
         parts = [f"lags {'/'.join(f'{lag:.0f}' for lag in self.lags)}", f"dead time {self.delay:.1f}"]
@@ -126,6 +136,7 @@ class RandomPlant:
             f"steps of {self.resolution:.1%}": self.resolution,
             "integrating": self.integrating,
             "inverse response": self.zero,
+            "disturbed": self.load,
             "dead zone": self.dead_zone,
             BENDS[self.bend]: self.bend,
         }
@@ -157,7 +168,7 @@ class RandomPlant:
 
     def read(self) -> Mapping[str, float]:
         reading = self.y + self.noise * self._rng.standard_normal()
-        return {"y": self.units(round(reading / self.resolution) * self.resolution if self.resolution else reading)}
+        return {"y": self.units(_sensed(reading, self.resolution, self.rounding))}
 
     def error_of(self, policy: Any) -> float:
         """The mean true error on the schedule, from rest, as a share of the plant's range."""
@@ -172,9 +183,10 @@ class RandomPlant:
     def best_pi(self, on_levels: bool = False) -> float:
         """The same for the best of 1,000 PI loops, tuned on this very schedule and noise."""
         noise = self.noise * np.random.default_rng(self.seed).standard_normal(len(self.targets))
+        sensor = self.resolution, self.rounding
         gaps = (len(self.levels) - 1) * on_levels
         return min(
-            _pi_error(self._p, self._at_rest(), self.targets, noise, self.resolution, tuning, self.safe, gaps)
+            _pi_error(self._p, self._at_rest(), self.targets, noise, sensor, tuning, self.safe, gaps)
             for tuning in TUNINGS
         )
 

@@ -7,14 +7,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import leastsq
 
+from qloop.controller.learning.grid import Ints
 from qloop.controller.learning.twin.process import model
 from qloop.controller.learning.twin.process.guess import DELAYS, guesses
 from qloop.controller.learning.twin.process.model import Response
 from qloop.controller.learning.twin.process.record import Record
 from qloop.controller.log import Floats
 
-TIGHTEST = 0.04  # of the corrections used in fitting: each prediction runs free for at least 25 periods
-LOOSENESS = 0.5
+# In fitting, readings correct the twin so weakly that each prediction runs free for 25 periods or more, unless one
+# of these corrections leaves less than DISTURBED of the misfit.
+TIGHTER = ((0.1, 0.002), (0.25, 0.01), (0.5, 0.05), (0.9, 0.2))
+DISTURBED, NEARLY = 0.6, 1.3
 ALIKE = 3.0  # rows that count as one, since their errors go together
 MOST_EVIDENCE = 300.0  # no model is exact, so a long log must not justify every refinement
 PRICE = 5.0  # of a parameter, in units of twice the log likelihood
@@ -51,16 +54,15 @@ class Fitter:
     def search(self, starts: list[Response], budget: int) -> Trial:
         """The best response found in about `budget` fits, from these and from fresh guesses."""
         starts = [*starts, *guesses(self._record, self._empty)]
-        pace = np.abs(min(starts, key=self._misfit).paths[:, model.GAIN]).sum()  # the span crossed in a period
-        pull = float(np.clip(LOOSENESS * pace, 0.002, TIGHTEST))
+        pace = np.abs(min(starts, key=self._misfit).paths[:, model.GAIN]).sum()  # of the span, in a period
+        pull = float(np.clip(pace / 2, 0.002, 0.04))
         self._loose = pull, pull**2 / 8
-        self._spread = min(self._misfit(start) for start in starts)
-        trials = {}
-        for start in starts:
-            trial = self.refine(start)
-            if _form(start) not in trials or trial.score < trials[_form(start)].score:
-                trials[_form(start)] = trial
-        best = min(trials.values(), key=lambda trial: trial.score)
+        best = self._best(starts)
+        # Errors that persist are disturbances, not the response. Left in, they would bend the fit to follow them.
+        misfits = {each: self._record.rms(self._record.surprises(best.response, each)) for each in TIGHTER}
+        if min(misfits.values()) < DISTURBED * best.response.misfit:
+            self._loose = next(each for each in TIGHTER if misfits[each] < NEARLY * min(misfits.values()))
+            best = self._best([best.response, *starts])
         seen = {_form(best.response)}
         while len(seen) < budget:
             for start in self._neighbours(best.response):
@@ -79,6 +81,13 @@ class Fitter:
 
     def refine(self, start: Response) -> Trial:
         """The best parameters for the form of `start`."""
+        trial = self._descend(start)
+        found = trial.response
+        if (column := _slower_lag(found.body, found.paths, found.orders)) is None:
+            return trial
+        return min(trial, self._descend(_swapped(found, column)), key=lambda trial: trial.score)
+
+    def _descend(self, start: Response) -> Trial:
         record, rows, wanted = self._record, self._rows, self._y[self._rows]
         theta = _flat(start)
         body, paths = theta[: model.BODY], theta[model.BODY :].reshape(start.paths.shape)
@@ -99,16 +108,24 @@ class Fitter:
         misfit = max(math.sqrt(np.mean(errors[: len(rows)] ** 2)) / weight, EXACT)
         self._spread = min(self._spread, misfit)
         size = sum(3 + 2 * order for order, path in zip(start.orders, paths, strict=True) if path[model.GAIN])
-        size += np.count_nonzero(paths[:, model.RING]) + np.sum(np.abs(body[: model.LEAK]) < model.NO_STOP)
+        size += np.count_nonzero(paths[:, model.RING]) + 4 * np.sum(np.abs(body[: model.LEAK]) < model.NO_STOP)
+        if self._prior and _form(self._prior) != _form(start):
+            size += 10
         score = 2 * self._evidence * math.log(misfit) + np.sum(errors[len(rows) :] ** 2) + PRICE * size
+        if _slower_lag(body, paths, start.orders) is not None:  # the state is best estimated with the slowest last
+            score += 0.5 * self._evidence
         return Trial(
             replace(start, body=body, paths=paths, misfit=misfit * start.span, loose=self._loose), float(score)
         )
 
+    def _best(self, starts: list[Response]) -> Trial:
+        self._spread = min(self._misfit(start) for start in starts)
+        return min(map(self.refine, starts), key=lambda trial: trial.score)
+
     def _misfit(self, response: Response) -> float:
         return self._record.rms(self._record.surprises(response, self._loose)) / response.span
 
-    def _freedom(self, start: Response) -> tuple[Floats, Floats]:
+    def _freedom(self, start: Response) -> tuple[Ints, Floats]:
         """Which parameters this form has, and how far each might plausibly be from its plain value."""
         gains = np.abs(start.paths[:, model.GAIN])
         push = max(gains.sum(), 1e-3)
@@ -124,7 +141,7 @@ class Fitter:
             paths[j, [model.LAG1, model.LAG2][:order]] = 2.0
             paths[j, [model.DIRECT, model.SECOND][:order]] = 2.0
         widths = np.concatenate([body, paths.ravel()])
-        return np.flatnonzero(widths).astype(np.intp), widths  # type: ignore[return-value]
+        return np.flatnonzero(widths), widths
 
     def _beliefs(self, start: Response, widths: Floats) -> tuple[Floats, Floats]:
         """Rows of penalties on the distance from a centre: a plain response, or the prior."""
@@ -134,7 +151,9 @@ class Fitter:
         centre[: model.LEAK] = start.body[: model.LEAK]
         firmness = np.divide(1.0, widths, out=np.zeros(len(widths)), where=widths > 0)
         if self._prior and _form(self._prior) == _form(start):
-            centre, firmness = _flat(self._prior), 4 * firmness
+            centre, firmness = _flat(self._prior), 8 * firmness
+            firmness[model.LEAK] /= 8  # the surroundings change more readily than the device
+            firmness[model.SLOPE] = 1 / (0.4 * abs(centre[model.SLOPE]) + 0.002)
         rows = [np.diag(firmness)[widths > 0]]
         for j, drives in enumerate(self._empty.paths[:, model.DRIVE :]):
             # Neighbouring slopes of the drive are alike, which also places a level that has not been tried.
@@ -176,6 +195,25 @@ def _form(response: Response) -> tuple[int, ...]:
     present = response.paths[:, [model.GAIN, model.RING]].ravel() != 0
     stops = np.abs(response.body[: model.LEAK]) < model.NO_STOP
     return tuple(np.concatenate([response.delays, response.orders, present, stops]).tolist())
+
+
+def _slower_lag(body: Floats, paths: Floats, orders: Ints) -> int | None:
+    """The column of a lag on the strongest path that is much slower than the last one, if there is such."""
+    j = np.argmax(np.abs(paths[:, model.GAIN]))
+    rates = model.rates(paths[j])[: orders[j]]
+    if rates and paths[j, model.RING] <= 0 and body[model.SLOPE] > 1.5 * min(rates):
+        return model.LAG1 + int(np.argmin(rates))
+    return None
+
+
+def _swapped(response: Response, column: int) -> Response:
+    """With that lag last, and the last in its place."""
+    body, paths = response.body.copy(), response.paths.copy()
+    rate = model.rates(paths[np.argmax(np.abs(paths[:, model.GAIN]))])[column - model.LAG1]
+    paths[:, column] = math.log(max(1 / body[model.SLOPE] - 1, 0.1))
+    paths[:, model.GAIN] *= rate / body[model.SLOPE]
+    body[model.LEAK : model.BENDS.stop] *= rate / body[model.SLOPE]
+    return replace(response, body=body, paths=paths)
 
 
 def _edited(response: Response, actuator: int, column: int, value: float) -> Response:

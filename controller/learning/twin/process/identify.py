@@ -19,6 +19,8 @@ CONVINCING = 12.0  # how much better than no response at all the first twin must
 PATIENCE = 1500  # rows; the first twin may miss by the share of this that has gone by
 SURPRISING = 2.0  # times the misfit: fresh readings this far out call for a new fit
 SETTLED = 240  # steps before which a surprise is put down to ignorance, not to a change in the device
+WATCHED = 300  # the most rows since the last fit that are checked
+WAIT = 60  # steps of a changed device that are gathered before it is fitted
 MATURE = 3000  # steps after which a twin that fresh readings bear out is left alone
 DOUBT = 0.04  # the error in its gain that the state estimate is made ready for
 
@@ -39,64 +41,73 @@ def identify(
     if previous is None:
         twin = _fit(log, steps, 0, prior, prior, vital)
         return Finding(twin) if twin else None
-    log = log[-max(steps - previous.since, FEWEST_ROWS) - 1 :] if previous.since else log
-    surprised = [name for name in vital if _surprise(previous, log, name, fresh) > SURPRISING]
+    log = _since(log, steps, previous.since)
+    unseen = int(np.clip(steps - previous.fitted, max(fresh, FEWEST_ROWS), max(fresh, WATCHED)))
+    surprised = [name for name in vital if _surprise(previous, previous, log, name, unseen) > SURPRISING]
     age, then = steps - previous.since, previous.fitted - previous.since
     if not surprised and (age < 1.3 * then or then > MATURE):
         return Finding(previous)
+    suspect = bool(surprised) and previous.fitted >= SETTLED and len(log) > unseen
+    since = steps - _rows_since_change(previous, log, surprised[0], unseen) if suspect else 0
+    if suspect and steps - since < WAIT:  # the offset estimate copes meanwhile, and a fault is left for the gate to see
+        return Finding(previous)
     lost = previous.since or steps > len(log) + fresh  # rows that the twin was fitted on are no longer shown
     twin = _fit(log, steps, previous.since, previous, previous if lost else prior, vital) or previous
-    if surprised and previous.fitted >= SETTLED and len(log) > fresh:
-        # New ground is covered by fitting again. If no one twin fits the old rows and the new, the device changed.
-        worse = [name for name in surprised if _surprise(twin, log, name, fresh, previous) > SURPRISING * 0.75]
-        if worse:
-            kept = max(_rows_since_change(previous, log, worse[0], fresh), 2 * FEWEST_ROWS)
-            recent = log[-kept - min(RUN_IN, kept // 2) :]
-            if after := _fit(recent, steps, steps - kept, previous, previous, vital):
-                return Finding(after, drifted=True)
+    # New ground is covered by fitting again. If no one twin fits the old rows and the new, the device has changed.
+    if suspect and any(_surprise(twin, previous, log, name, unseen, True) > 0.75 * SURPRISING for name in surprised):
+        after = _fit(_since(log, steps, since), steps, since, previous, previous, vital)
+        return Finding(after, drifted=True) if after else Finding(previous)
     return Finding(twin)
 
 
-def _surprise(twin: Twin, log: Log, sensor: str, fresh: int, standard: Twin | None = None) -> float:
-    """The misfit on the fresh rows or on all, whichever is worse, against what `standard` had when fitted."""
-    record, usual = twin.record(log, sensor), (standard or twin).responses[sensor]
+def _since(log: Log, steps: int, since: int) -> Log:
+    """The rows after a step, and before them as many as it takes to fill the lags."""
+    return log[-(steps - since) - RUN_IN :] if since else log
+
+
+def _surprise(twin: Twin, standard: Twin, log: Log, sensor: str, rows: int, throughout: bool = False) -> float:
+    """The misfit on the last rows, or throughout if that is worse, against what `standard` had when fitted."""
+    record, usual = twin.record(log, sensor), standard.responses[sensor]
     errors = record.surprises(twin.responses[sensor], usual.loose)
-    recent = record.rms(errors, record.rows[-min(max(fresh, FEWEST_ROWS), len(log))])
-    return max(recent, record.rms(errors) if standard else 0.0) / max(usual.misfit, 10 * EXACT * usual.span)
+    recent = record.rms(errors, record.rows[-min(rows, len(log))])
+    return max(recent, throughout * record.rms(errors)) / max(usual.misfit, 10 * EXACT * usual.span)
 
 
-def _rows_since_change(twin: Twin, log: Log, sensor: str, fresh: int) -> int:
+def _rows_since_change(twin: Twin, log: Log, sensor: str, rows: int) -> int:
+    """How many of the last rows lie safely after the point where the misfit grew."""
     record, response = twin.record(log, sensor), twin.responses[sensor]
-    errors = record.surprises(response, response.loose)[record.rows][-2 * fresh :]
-    return len(errors) - int(np.argmin(np.cumsum(errors**2 - (SURPRISING * response.misfit) ** 2)))
+    errors = record.surprises(response, response.loose)[record.rows][-rows:]
+    return len(errors) - int(np.argmin(np.cumsum(errors**2 - (SURPRISING * response.misfit) ** 2))) - 10
 
 
 def _fit(log: Log, steps: int, since: int, start: Twin | None, prior: Twin | None, vital: set[str]) -> Twin | None:
-    """None if there is nothing to start from and some vital sensor has not yet been seen to respond."""
+    """None if there is nothing to start from and no vital sensor has yet been seen to respond."""
     rig = log.rig
-    knots = {name: knots_of(actuator) for name, actuator in rig.actuators.items()}
-    twin = Twin(rig.period, knots, {}, {}, since, steps)
+    twin = Twin(rig.period, {name: knots_of(it) for name, it in rig.actuators.items()}, {}, {}, since, steps)
     answered = False
     for name, sensor in rig.sensors.items():
         seen = log.column(name)[~log.marked(FALSE_READING)]
         if sensor.discrete:
             twin.constants[name] = float(np.sort(seen)[len(seen) // 2])
             continue
-        record, known = twin.record(log, name), start.responses[name] if start else None
-        low, high = float(seen.min()), float(seen.max())
-        if prior:
-            old = prior.responses[name]
+        record, low, high = twin.record(log, name), float(seen.min()), float(seen.max())
+        if record.scored.sum() < FEWEST_ROWS / 2:
+            return None
+        old = prior.responses[name] if prior else None
+        if old:
             low, high = min(low, old.low), max(high, old.low + old.span)
         span = max(high - low, 1e-3 * sensor.span)
-        fitter = Fitter(
-            record, blank(low, span, _plain_drives(rig)), prior and prior.responses[name].rescaled(low, span)
-        )
+        fitter = Fitter(record, blank(low, span, _plain_drives(rig)), old and old.rescaled(low, span))
+        known = start.responses[name] if start else None
         best = fitter.search([known.rescaled(low, span)] if known else [], 14 if name in vital else 4)
-        if not known and name in vital:
-            clear = best.response.misfit < span * len(log) / PATIENCE
-            answered |= clear and best.score < fitter.null().score - CONVINCING
+        convincing = best.score < fitter.null().score - CONVINCING
+        answered |= name in vital and convincing and best.response.misfit < span * len(log) / PATIENCE
         rest = known.rest if known and (since or steps > len(log)) else float(np.median(seen[:2]))
-        twin.responses[name] = _finished(record, replace(best.response, rest=rest))
+        response = _finished(record, replace(best.response, rest=rest))
+        if old:  # a quiet stretch says little about how fast the estimate has to be
+            response = replace(response, correction=max(response.correction, tuple(old.correction), key=lambda k: k[1]))
+        # Rows in which the outputs are not seen to matter must not undo what is known of them.
+        twin.responses[name] = response if convincing or not known else known
     return twin if answered or start else None
 
 

@@ -104,11 +104,13 @@ def follow(
         if first[t]:
             y, seen = readings[t], 0.0
         predicted[t] = y
-        if not np.isnan(readings[t]):
+        if np.isnan(readings[t]):
+            seen = 0.0
+        else:
             seen += 1.0
             surprise = readings[t] - y
             y += max(correction[0], 1.0 / seen) * surprise
-            offset += correction[1] * surprise
+            offset += correction[1] * surprise * (seen > 1)
         y = advance(body, y, pushes[t] + offset)
     return offset
 

@@ -77,6 +77,8 @@ class Prober:
         self._outputs = [actuator.safe for actuator in self._actuators]
         self._until, self._turns = [0] * len(self._outputs), [0] * len(self._outputs)
         self._burst = (0, 0, 0.0)  # until when, which actuator, and its output
+        self._boldness = 1.0  # the share of their reach that blind probes may use
+        self._driven, self._grace = 0, QUIET  # steps away from safe so far; steps left in which to blame them
 
     def restart(self) -> None:
         for watch in self._watches.values():
@@ -88,10 +90,14 @@ class Prober:
         """A probe, or `best`. Neither `hints` nor `greedy` is given until there is a twin."""
         if hints and steps >= hints["until"] and not hints["untried"]:
             return best
-        straying = [watch.straying(values[watch.index]) for watch in self._watches.values()]
-        if any(straying) or steps < QUIET:
-            self._until = [0] * len(self._until)
-            action = best
+        straying = sum(watch.straying(values[watch.index]) for watch in self._watches.values())
+        if not straying:
+            self._grace = self._driven + QUIET
+        # Straying that outlasts all the probing before it is the device's own, and safe outputs will not stop it.
+        if (straying and (hints or self._grace > 0)) or steps < QUIET:
+            if self._grace == self._driven + QUIET and straying and self._driven:
+                self._boldness = max(0.25, 0.7 * self._boldness)
+            self._until, self._grace, action = [0] * len(self._until), self._grace - 1, best
         elif hints and steps >= hints["until"]:
             action = self._try_out(steps, hints["untried"], best)
         else:
@@ -100,6 +106,7 @@ class Prober:
                     self._outputs[j], hold = self._sweep(j, *hints["moves"][j]) if hints else self._feel(j, steps)
                     self._until[j] = steps + hold
             action = self._actions.nearest(self._outputs)
+            self._driven += action != self._actions.safe
         if not allowed >> action & 1:
             action = self._actions.nearest_among(action, allowed)
         return action if greedy is None or greedy.preferred[action] else best
@@ -116,7 +123,7 @@ class Prober:
             share = self._random.uniform(0.5, 1.2) * (-both_ways if turn % 2 else 1)
             hold = min(steps // (3 if share else 6), 100)
         levels = [level for level in actuator.levels if level != actuator.safe or not share] or [actuator.safe]
-        output = min(levels, key=lambda level: abs(level - actuator.safe - share * reach))
+        output = min(levels, key=lambda level: abs(level - actuator.safe - share * self._boldness * reach))
         return output, max(2, round(hold * self._random.uniform(0.5 if j else 0.9, 1.2)))
 
     def _sweep(self, j: int, sensor: str, sign: int, slowness: float) -> tuple[float, int]:

@@ -51,8 +51,8 @@ class Record:
         held = log.outputs[np.searchsorted(rows, np.arange(len(readings)), "right") - 1]
         places = np.array([place(each, outputs) for each, outputs in zip(knots, held.T, strict=True)])
         scored = np.isfinite(readings) & ~first
-        if midway:
-            scored[: min(RUN_IN, len(scored) // 3)] = False
+        if midway and (run_in := min(RUN_IN, len(scored) // 2)) > 1:
+            scored[: run_in + 1], readings[1:run_in] = False, np.where(first, readings, np.nan)[1:run_in]
         return cls(readings, places, first, scored, rows)
 
     def predict(self, response: Response, correction: tuple[float, float]) -> tuple[Floats, float]:

@@ -43,9 +43,13 @@ class Estimator:
         reading = f"(({sensor} - {number(response.low)}) * {number(1 / response.span)})"
         self.start += [(self.y, reading), (self.offset, "0")]
         self._balance(self.y)
-        moved = f"{self.y} + {self.ease} * ({self._arriving(-1)} + {self.spare})"
-        self.update.append((self.y, self._stopped(moved)))
-        surprise = self.set("surprise", f"min(max({reading} - {self.y}, -1), 1)")
+        self.update.append((self.y, f"{self.y} + {self.ease} * ({self._arriving(-1)} + {self.spare})"))
+        near = number(0.01 + 2 * response.misfit / response.span)
+        for hold, stop in zip(("max", "min"), response.body[: model.LEAK], strict=True):
+            if abs(stop) < model.NO_STOP:  # it holds only while the reading is there, so a false one blinds nothing
+                there = f"abs({reading} - {number(stop)}) < {near}"
+                self.update.append((self.y, f"{hold}({self.y}, {number(stop)}) if {there} else {self.y}"))
+        surprise = self.set("surprise", f"{reading} - {self.y}")
         pull, learn = map(number, response.correction)
         bound = number(2 * np.abs(response.paths[:, model.GAIN]).sum() + abs(response.body[model.SLOPE]))
         self.update.append((self.y, f"{self.y} + {pull} * {surprise}"))
@@ -71,11 +75,6 @@ class Estimator:
 
     def _name(self, name: str) -> str:
         return f"{self._prefix}{name}"
-
-    def _stopped(self, y: str) -> str:
-        floor, ceiling = self.response.body[: model.LEAK]
-        y = f"max({y}, {number(floor)})" if floor > -model.NO_STOP else y
-        return f"min({y}, {number(ceiling)})" if ceiling < model.NO_STOP else y
 
     def _balance(self, y: str) -> None:
         """Set `spare`, the offset less the leak, and `ease`, at y."""
@@ -115,5 +114,5 @@ class Estimator:
             self._balance(ahead)
             weights = decay ** (part[-1] - part)
             pushes = combination([*zip(weights, map(self._arriving, part), strict=True), (weights.sum(), self.spare)])
-            ahead = self.set("ahead", self._stopped(f"{ahead} + {self.ease} * {pushes}"))
+            ahead = self.set("ahead", f"{ahead} + {self.ease} * {pushes}")
         return ahead

@@ -23,6 +23,8 @@ from qloop.controller.safety.rules import ticks
 MOST_TRANSITIONS = 150_000
 TOLERANCE = 1e-4
 POINTS = ([81], [31, 13], [31, 7, 11])  # of the error and of each lag, by the number of lags
+LAGF = 1.0
+FAR = 0.15
 STRIDES = 60  # to cross the range: a slower plant is simulated several periods at a time
 
 
@@ -47,11 +49,12 @@ class Tabulator:
         coast = response.coast(own[0], self._aims[4], min(int(3 * lag_time) + 1, 2000))
         coast *= self._unit / (response.paths[own[0], model.GAIN] or 1.0)
         kick = coast[:, 0] * np.sign(self._unit)
-        self._kick = max(float(kick.max()), 1e-6)  # how far a period of full drive moves the reading
-        felt = int(np.argmax(kick >= 0.8 * kick.max())) + 1
+        # A push is felt once it nears its full effect, or once keeping it up has moved the reading a long way.
+        felt = int(np.argmax((kick >= 0.8 * kick.max()) | (np.cumsum(kick) > FAR))) + 1
+        self._kick = max(float(kick[felt - 1]), 1e-6)  # how far a period of full drive moves the reading
         # Adding what is already on its way to the error lines the grid up with where the best action changes.
         self._on_way = coast[felt - 1, 1 : 1 + self._order] / max(response.decay(self._aims[4]) ** felt, 0.3)
-        crossing = max(float(np.ptp(self._aims)), 0.5) / self._kick + lag_time
+        crossing = max(float(np.ptp(self._aims)), 0.5) / self._kick + min(lag_time, 3 * felt)
         self._stride = int(np.clip(crossing / STRIDES, 1, 200))
         self.discount = 1 - 1 / max(2 * crossing, 30) if rig.learning.discount is None else rig.learning.discount
 
@@ -93,13 +96,19 @@ class Tabulator:
         counts = np.maximum(counts * min(1.0, MOST_TRANSITIONS / size) ** (1 / len(counts)) // 2, 1).astype(int)
         low, high = response.scaled(np.array(self._rig.ends(sensor)))
         reach = min(max(high - self._aims[0], self._aims[-1] - low), 1.5 * max(np.ptp(self._aims), 1.0))
+        rates = model.rates(response.paths[self._own[0]])
         gap = 1 / max(len(np.unique(self._drives)) - 1, 1)
         errors = _spread(reach + np.abs(self._on_way).sum() / 2, self._kick * self._stride * gap / 2, max(counts[0], 5))
         return (
             Axis(f"{sensor} need", need, needs, True),
             Axis(f"{sensor} error", f"{number(response.span)} * {error}", response.span * errors, True),
             *(
-                Axis(f"{sensor} lag {k + 1}", excess, _spread(1.0, 0.4 / count, count), True)
+                Axis(
+                    f"{sensor} lag {k + 1}",
+                    excess,
+                    _spread(1.0, min(0.4 / count, LAGF * rates[k] * self._stride), count),
+                    True,
+                )
                 for k, (excess, count) in enumerate(zip(excesses, counts[1:], strict=True))
             ),
             *paced,
