@@ -9,9 +9,9 @@ from qloop.controller.charts.curves import POINTS, cost_chart, curves_chart
 from qloop.controller.charts.figure import Figure
 from qloop.controller.charts.maps import table_maps
 from qloop.controller.charts.traces import output_charts, reading_charts
+from qloop.controller.service import SPANS
 from qloop.controller.store.reader import RunReader
 
-SPANS = {"short": 360, "medium": 2880, "long": 17280}  # rows: at a period of 5 s, half an hour, four hours and a day
 WHOLE = 50_000  # rows up to which the cost is drawn from all
 
 

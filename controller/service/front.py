@@ -39,8 +39,9 @@ class Front:
         self._end()
 
     def _spawn(self) -> None:
+        """In a process group of its own, which Ctrl-C does not reach."""
         command = [sys.executable, "-P", "-m", "qloop.controller.service.web"]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0)
         assert self.process.stdin and self.process.stdout
         self._channel = Channel(self.process.stdout, self.process.stdin)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from qloop.controller.log import FALSE_READING, LIMITED, LINKED
 from qloop.controller.rig.schema import Rig
+from qloop.controller.service import SPANS
 from qloop.controller.service.journal import Journal
 from qloop.controller.service.supervisor import Supervisor
 
@@ -16,6 +17,7 @@ def describe_rig(rig: Rig) -> dict[str, Any]:
     return {
         "name": rig.name,
         "period": rig.period,
+        "spans": {name: rows * rig.period for name, rows in SPANS.items()},
         "sensors": {
             name: signal(name, goal=rig.tracked.get(name), limit=it.limit and it.limit.model_dump(exclude_none=True))
             for name, it in rig.sensors.items()

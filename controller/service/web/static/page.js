@@ -3,7 +3,6 @@
 import { draw, element } from "./charts.js";
 
 const $ = (id) => document.getElementById(id);
-const SPANS = { short: 360, medium: 2880, long: 17280 }; // rows, as the service draws them
 const MODES = {
   learn: ["learning", "It controls the device and keeps learning."],
   hold: ["holding", "It controls the device with the policy frozen."],
@@ -123,8 +122,8 @@ function build() {
     const select = element("select", { id: `manual-${name}` }, ...options);
     return editable(field(name, "output", select, button), "outputs", name, unit);
   });
-  fill($("spans"), Object.entries(SPANS), ([name, rows]) => {
-    const button = element("button", { ariaPressed: name === span }, duration(rows * rig.period));
+  fill($("spans"), Object.entries(rig.spans), ([name, seconds]) => {
+    const button = element("button", { ariaPressed: name === span }, duration(seconds));
     button.onclick = () => {
       span = name;
       for (const it of $("spans").children) it.ariaPressed = it === button;
