@@ -1,102 +1,52 @@
-"""Planning and choosing on the observed model."""
+"""One step of `replay`: choosing an action, and prioritized sweeping over the counted transitions."""
 
 import math
 
-from qloop.controller.learning.binned import limit_charge
+from qloop.controller.learning.appraisal import average, weigh_trials, worst_value
+from qloop.controller.learning.binned import Bools
+from qloop.controller.learning.entries import Record, Records
 from qloop.controller.learning.jit import kernel
-from qloop.controller.learning.tally import Record, Records, count, watch_for_drift
+from qloop.controller.learning.tally import count, watch_for_drift
 from qloop.controller.learning.urgency import pop, promote
+from qloop.controller.log import LIMITED, LINKED, TERMINAL, TRUNCATED
 
-REACH = 0.99
-UNTRIED = 4.0
-
-
-@kernel
-def worst_value(totals: Record) -> float:
-    worst: float = totals.high / (1 - totals.discount)
-    return worst
+NEGLIGIBLE = 1e-3  # a change of value, relative to the spread of the costs
+OPTIMISM = 0.7  # standard errors in an action's favour
+QUOTA = 0.5  # roaming seeks any pair with fewer trials than this times the root of the mean
+OUTING = 100.0  # steps of roaming at a time
 
 
 @kernel
-def targets(states: Records, edges: Records, pair: Record, x: int, discount: float):
-    origin = states[x].value
-    mean = square = hope = novelty = stay = 0.0
-    e, work = pair.outgoing, 0
-    while e:
-        edge = edges[e]
-        after = states[edge.target]
-        target = edge.cost + discount * after.value - origin
-        mean += edge.weight * target
-        square += edge.weight * target * target
-        hope += edge.weight * (edge.cost + discount * after.hope)
-        if edge.target == x:
-            stay = edge.weight
-        else:
-            novelty += edge.weight * after.novelty
-        e, work = edge.next_out, work + 1
-    share = 1 / pair.weight
-    mean *= share
-    variance = max(0.0, (square + pair.scatter) * share - mean * mean)
-    return origin + mean, variance, hope * share, novelty * share, stay * share, work
+def choose(
+    states: Records, pairs: Records, edges: Records, totals: Record, row: Records, x: int, allowed: Bools, die: float
+) -> int:
+    """An untried action if there is one; else that with the greatest lure or, while roaming, the greatest novelty.
 
-
-@kernel
-def appraise(states: Records, pairs: Records, edges: Records, totals: Record, x: int, u: int):
-    pair, state, discount, spread = pairs[x, u], states[x], totals.discount, totals.high - totals.low
-    if pair.weight == 0:
-        if x == totals.state and u == totals.action:
-            return math.inf, math.inf, 0.0, 1
-        fade = 1 / max(1, state.arrivals - pairs.shape[1])
-        worst = worst_value(totals)
-        return math.inf, worst + fade * (totals.least - totals.p[2] * spread - worst), UNTRIED * fade, 1
-    q, variance, hope, novelty, stay, work = targets(states, edges, pair, x, discount)
-    charge = limit_charge(spread, discount) if totals.limited else 0.0
-    share = 1 / pair.weight
-    q += charge * pair.limited * share
-    hope += charge * pair.limited * share
-    hope -= totals.p[0] * math.sqrt(variance * share) + totals.p[1] * spread * share
-    novelty = max(share, REACH * novelty / (1 - REACH * stay))
-    if charge and q > state.value + charge / 4:
-        novelty = 0.0
-    if stay:
-        again = discount * stay / (1 - discount * stay)
-        q += again * (q - state.value)
-        hope += again * (hope - state.hope)
-    return q, hope, novelty, work + 2
-
-
-@kernel
-def back_up(states: Records, pairs: Records, edges: Records, totals: Record, x: int) -> None:
-    state, spread = states[x], totals.high - totals.low
-    value = hope = held = math.inf
-    novelty, best, work = 0.0, 0, 8
-    for u in range(pairs.shape[1]):
-        if pairs[x, u].allowed:
-            q, hoped, novel, effort = appraise(states, pairs, edges, totals, x, u)
-            if q < value:
-                value, best = q, u
-            if u == state.best:
-                held = q
-            hope, novelty, work = min(hope, hoped), max(novelty, novel), work + effort
-    if held > value + totals.p[3] * spread:
-        state.best, state.changed = best, totals.steps
-    if value == math.inf:
-        value = worst_value(totals)
-    hope = min(hope, value)
-    moved = abs(novelty - state.novelty) / (novelty + state.novelty + 1e-9) * totals.p[7]
-    if spread > 0:
-        moved += max(abs(value - state.value), abs(hope - state.hope)) / spread
-    state.value, state.hope, state.novelty = value, hope, novelty
-    e = state.incoming if moved else 0
-    while e:
-        edge = edges[e]
-        if edge.source != x:
-            before = states[edge.source]
-            before.urgency += moved * edge.weight / pairs[edge.source, edge.action].weight
-            if before.urgency > totals.p[3]:
-                promote(states, totals, edge.source)
-        e, work = edge.next_in, work + 1
-    totals.credit -= work
+    The lure rests on the costs seen so far. Roaming pays them no heed, so it finds a prize of any size however
+    far off. Its share of the steps dwindles, but never to nothing.
+    """
+    spread, root = totals.high - totals.low, math.sqrt((totals.steps + 1) / (totals.tried + 1))
+    totals.leave = min(totals.leave + min(0.5, 1 / root), OUTING)
+    totals.roaming = totals.leave >= (0 if totals.roaming else OUTING)
+    roam = totals.roaming and states[x].novelty * QUOTA * root > 1
+    totals.leave -= roam
+    roam = roam or spread == 0
+    average(states, pairs, edges, totals, row, x)
+    weigh_trials(states, pairs, totals, row, x)
+    chosen, most, ties, close = 0, -math.inf, 0, 1e-9 if roam else 1e-7 * spread
+    for u in range(len(row)):
+        if not allowed[u]:
+            continue
+        score = row[u].novelty if roam else row[u].lure + OPTIMISM * row[u].doubt
+        if not pairs[x, u].weight and row[u].novelty:
+            score = math.inf
+        if not ties or score > most + close:
+            chosen, most, ties = u, score, 1
+        elif score >= most - close:  # one die serves to pick evenly among all that tie
+            ties += 1
+            die *= ties
+            chosen, die = (u, die) if die < 1 else (chosen, (die - 1) / (ties - 1))
+    return chosen
 
 
 @kernel
@@ -105,75 +55,85 @@ def learn(
     pairs: Records,
     edges: Records,
     totals: Record,
-    linked: bool,
-    cost: float,
-    limited: bool,
+    row: Records,
     y: int,
     action: int,
+    cost: float,
+    flags: int,
     income: float,
     burst: float,
 ) -> int:
+    """Count the transition to y, await that of `action`, and sweep. Returns the number of edges.
+
+    Sweeping earns `income` at each step and may save up to `burst`.
+    """
     x, u = totals.state, totals.action
-    if linked and x:
+    linked = flags & LINKED != 0 and x != 0
+    if linked:
         if not totals.steps:
             totals.low = totals.high = cost
-            totals.least = totals.least_so_far = cost / (1 - totals.discount)
             for z in range(1, totals.states):
-                states[z].value = states[z].hope = totals.least
-        totals.low, totals.high = min(totals.low, cost), max(totals.high, cost)
-        if not y:
-            totals.low, totals.high = min(totals.low, 0.0), max(totals.high, 0.0)
-        count(states, pairs, edges, totals, cost, y, limited)
-    totals.state, totals.action = (y, action) if action >= 0 else (0, 0)
+                states[z].value = worst_value(totals)
+        ending = 0.0 if flags & TERMINAL else cost  # once the task has ended, every step is free
+        totals.low, totals.high = min(totals.low, cost, ending), max(totals.high, cost, ending)
+        count(states, pairs, edges, totals, cost, y, flags & LIMITED != 0)
+    totals.state, totals.action = 0 if flags & (TERMINAL | TRUNCATED) else y, action
     totals.credit = min(totals.credit + income, burst)
     if y:
         states[y].arrivals += 1
-        back_up(states, pairs, edges, totals, y)
-    if linked and x:
-        mean, variance, _, _, _, _ = targets(states, edges, pairs[x, u], x, totals.discount)
-        if variance > (1e-6 * (totals.high - totals.low)) ** 2:
-            z = (cost + totals.discount * states[y].value - mean) / math.sqrt(variance)
-            watch_for_drift(pairs[x, u], edges, totals, z)
+        back_up(states, pairs, edges, totals, row, y)
+        if not linked:
+            states[y].starts += 1
+            totals.starts += 1
+            states[0].lure += (states[y].lure - states[0].lure) / 2  # exploring goes on after a reset
     if x:
-        back_up(states, pairs, edges, totals, x)
-    if totals.states > 1:
-        totals.turn += 1
-        if totals.turn >= totals.states:
-            totals.turn, totals.least, totals.least_so_far = 1, totals.least_so_far, math.inf
-        back_up(states, pairs, edges, totals, totals.turn)
-        totals.least_so_far = min(totals.least_so_far, states[totals.turn].value)
+        target = cost + totals.discount * states[y].value
+        back_up(states, pairs, edges, totals, row, x)
+        deviation = math.sqrt(row[u].variance)
+        if linked and not pairs[x, u].limited and deviation > 1e-6 * (totals.high - totals.low):
+            watch_for_drift(pairs[x, u], edges, totals, (target - row[u].q) / deviation)
+    if totals.states > 1:  # one state in turn, to take up what is too slight or too slow to make any urgent
+        totals.turn = totals.turn % (totals.states - 1) + 1
+        back_up(states, pairs, edges, totals, row, totals.turn)
     while totals.queued and totals.credit > 0:
-        back_up(states, pairs, edges, totals, pop(states, totals))
-    return totals.edges
+        back_up(states, pairs, edges, totals, row, pop(states, totals))
+    size: int = totals.edges
+    return size
 
 
 @kernel
-def choose(states: Records, pairs: Records, edges: Records, totals: Record, x: int, allowed, die: float) -> int:
-    spread = totals.high - totals.low
-    visits = (totals.steps + 1) / (totals.tried + 1)
-    totals.roaming = min(totals.roaming + min(0.5, totals.p[5] / math.sqrt(visits)), totals.p[6])
-    if totals.roaming >= totals.p[6]:
-        totals.roams = True
-    elif totals.roaming < 0:
-        totals.roams = False
-    roam = totals.roams and states[x].novelty * totals.p[4] * math.sqrt(visits) > 1
-    totals.roaming -= roam
-    roam = roam or spread == 0
-    best, least, ties = 0, math.inf, 0
-    close = 1e-9 if roam else 1e-7 * spread
-    for u in range(len(allowed)):
-        if allowed[u]:
-            _, hope, novelty, _ = appraise(states, pairs, edges, totals, x, u)
-            score = -novelty if roam else min(hope, 1e300)
-            if pairs[x, u].weight == 0 and novelty:
-                score = -1e300
-            if score < least - close:
-                best, least, ties = u, score, 1
-            elif score <= least + close:
-                ties += 1
-                die *= ties
-                if die < 1:
-                    best = u
-                else:
-                    die = (die - 1) / (ties - 1)
-    return best
+def back_up(states: Records, pairs: Records, edges: Records, totals: Record, row: Records, x: int) -> None:
+    """Bring state x up to date, and make those that lead to it as urgent as its change warrants."""
+    state, discount, spread = states[x], totals.discount, totals.high - totals.low
+    work = 8 + 4 * len(row) + average(states, pairs, edges, totals, row, x)
+    weigh_trials(states, pairs, totals, row, x)
+    value, lure, novelty = math.inf, 0.0, 0.0
+    for u in range(len(row)):
+        it = row[u]
+        if pairs[x, u].allowed:
+            # A transition from x to x would need the same backup again and again. This is where that would end.
+            again = (it.q - state.value) * discount * it.stay / (1 - discount * it.stay) if it.stay else 0.0
+            value, lure, novelty = min(value, it.q + again), max(lure, it.lure), max(novelty, it.novelty)
+            if it.q < row[state.best].q - NEGLIGIBLE * spread:
+                state.best, state.changed = u, totals.steps
+    if value == math.inf:
+        value = worst_value(totals)
+    moved = 0.1 * abs(novelty - state.novelty) / (novelty + state.novelty + 1e-9)
+    if spread > 0:
+        moved += abs(value - state.value) / spread + abs(lure - state.lure) / (spread + 10 * lure)
+    state.value, state.lure, state.novelty = value, lure, novelty
+    e, flow, stay = state.incoming, 0.0, 0.0
+    while e:
+        edge = edges[e]
+        pair, before = pairs[edge.source, edge.action], states[edge.source]
+        probability = edge.weight / pair.weight
+        if edge.source == x:
+            stay += pair.chance * probability
+        else:
+            flow += before.flow * pair.chance * probability
+            before.urgency += moved * probability
+            if before.urgency > NEGLIGIBLE:
+                promote(states, totals, edge.source)
+        e, work = edge.next_in, work + 1
+    state.flow = (state.starts / max(1, totals.starts) + discount * flow) / (1 - discount * min(stay, 1.0))
+    totals.credit -= work

@@ -5,44 +5,36 @@ task and has no actions; edge 0 ends a list.
 """
 
 import math
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from qloop.controller.learning.entries import Record, Records, record_type
 from qloop.controller.learning.jit import kernel
 
-Records = NDArray[Any]
-Record = Any
-
-
-def _record(**fields: str) -> np.dtype[Any]:
-    return np.dtype(list(fields.items()), align=True)
-
-
-STATE = _record(
+STATE = record_type(
     value="f8",  # the least cost to go on the observed model
-    hope="f8",  # the same, with every doubt resolved in our favour
+    lure="f8",  # the most that exploring from here is worth, less what it would cost
     novelty="f8",  # of the least tried pair within reach, discounted by the way there
-    urgency="f8",  # how far those three may have moved since the last backup
+    flow="f8",  # discounted visits under the policies that may be best
+    urgency="f8",  # how far the first three may have moved since the last backup
     place="i4",  # in the queue, from 1; 0 if it is not there
     queue="i4",  # the state at this place in the queue
     incoming="i4",  # the first edge that ends here
     best="i4",  # the greedy action
     changed="i8",  # the step at which that last changed
     arrivals="i8",
+    starts="i8",  # arrivals by no transition
     cell="i8",  # of the binned table
 )
-PAIR = _record(
+PAIR = record_type(
     weight="f8",  # the transitions counted, less what has been forgotten
     scatter="f8",  # the sum of squares of their costs about their edges' means
-    limited="f8",  # the weight of those that ended past a limit
+    limited="f4",  # the share of them that ended past a limit
+    chance="f4",  # roughly, that this is the best action of its state
     rise="f4",  # evidence that the targets have risen of late, as a log likelihood ratio
     fall="f4",
     outgoing="i4",  # its first edge
     allowed="?",
 )
-EDGE = _record(
+EDGE = record_type(
     weight="f8",
     cost="f8",  # the mean
     source="i4",
@@ -51,26 +43,24 @@ EDGE = _record(
     next_out="i4",
     next_in="i4",
 )
-TOTALS = _record(
+TOTALS = record_type(
     discount="f8",
     low="f8",  # the least and greatest cost seen
     high="f8",
-    least="f8",  # the least value of any state, as of the last round
-    least_so_far="f8",  # in this round
     credit="f8",  # work that sweeping may still do
-    roaming="f8",  # steps that may still be spent on novelty
+    leave="f8",  # steps that may still be spent roaming
     steps="i8",
+    starts="i8",
     tried="i8",  # pairs
     limited="i8",  # transitions
-    forgotten="i8",  # times that a pair's old transitions were discounted
+    alarms="i8",  # times that a pair's old transitions were discounted
     states="i8",
     edges="i8",
     queued="i8",
-    turn="i8",  # the state that the round has reached
+    turn="i8",  # the state last backed up in rotation
     state="i8",  # the pair whose outcome is awaited
     action="i8",
-    roams="?",
-    p="8f8",
+    roaming="?",
 )
 
 BET = 0.4  # drift of more than half this many standard deviations is found
@@ -95,8 +85,8 @@ def count(states: Records, pairs: Records, edges: Records, totals: Record, cost:
     totals.steps += 1
     totals.tried += pair.weight == 0
     totals.limited += limited
-    pair.limited += limited
     pair.weight += 1
+    pair.limited += (limited - pair.limited) / pair.weight
     edge.weight += 1
     surprise = cost - edge.cost
     edge.cost += surprise / edge.weight
@@ -115,14 +105,13 @@ def watch_for_drift(pair: Record, edges: Records, totals: Record, z: float) -> N
     pair.fall = max(0.0, pair.fall + math.log((1 - BET * z + square) / fair))
     if max(pair.rise, pair.fall) < ALARM:
         return
-    totals.forgotten += 1
+    totals.alarms += 1
     # Half the evidence stands, so that a true change is soon discounted again.
     pair.rise /= 2
     pair.fall /= 2
     kept = max(KEPT, 1 / pair.weight)
     pair.weight *= kept
     pair.scatter *= kept
-    pair.limited *= kept
     e = pair.outgoing
     while e:
         edges[e].weight *= kept

@@ -1,7 +1,7 @@
 """The queue of prioritized sweeping: a binary heap of states, the most urgent first."""
 
+from qloop.controller.learning.entries import Record, Records
 from qloop.controller.learning.jit import kernel
-from qloop.controller.learning.tally import Record, Records
 
 
 @kernel
