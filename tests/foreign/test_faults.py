@@ -255,8 +255,9 @@ def test_one_long_tick_is_skipped_and_counted(kind, far):
 @every_driver
 @among("reading", 85.0, -127.0, math.nan)
 def test_a_false_reading_is_not_learned(kind, far, reading):
-    count = 30 if kind == "stream" else 1
-    trial = Trial(kind, far, lambda: far.false_readings.extend([reading] * count))
+    # After a gap of ten periods the gate takes a reading on trust, so the period is too long for load to make one.
+    count = 45 if kind == "stream" else 1
+    trial = Trial(kind, far, lambda: far.false_readings.extend([reading] * count), {"period": 0.3}, steps=4)
     assert kind == "stream" or trial.log.marked(FALSE_READING).any() or trial.loop.glitches
 
 
