@@ -11,7 +11,8 @@ from qloop.controller.learning.twin.family import Family, Plan
 from qloop.controller.learning.twin.process.goal import goals_of
 from qloop.controller.learning.twin.process.probe import Hints, Prober
 from qloop.controller.learning.twin.process.model import GAIN
-from qloop.controller.learning.twin.process.twin import Twin, TwinPlant
+from qloop.controller.learning.twin.process.twin import Twin
+from qloop.controller.learning.twin.process.plant import TwinPlant
 from qloop.controller.log import Floats, Log
 from qloop.controller.rig.schema import Rig
 from qloop.sim.plant import Plant
@@ -41,7 +42,8 @@ class ProcessFamily(Family):
         if not self._goals:
             return None
         known = Twin.from_arrays(previous.twin) if previous else None
-        found = identify(log, steps, fresh, known, Twin.from_arrays(prior) if prior else None, self._vital)
+        lent = Twin.from_arrays(prior).lent_to(self.rig) if prior else None
+        found = identify(log, steps, fresh, known, lent, self._vital)
         if found is None:
             return None
         twin, owners = found.twin, pair(found.twin, self._goals)

@@ -9,9 +9,9 @@ from qloop.controller.learning.twin.process import model
 from qloop.controller.learning.twin.process.fit import EXACT, Fitter
 from qloop.controller.learning.twin.process.guess import blank
 from qloop.controller.learning.twin.process.model import Response
-from qloop.controller.learning.twin.process.record import RUN_IN, Record, knots_of
+from qloop.controller.learning.twin.process.record import RUN_IN, Record, knots_of, padded
 from qloop.controller.learning.twin.process.twin import Twin
-from qloop.controller.log import FALSE_READING, Log
+from qloop.controller.log import FALSE_READING, FIRST, Floats, Log
 from qloop.controller.rig.schema import Rig
 
 FEWEST_ROWS = 20
@@ -102,8 +102,7 @@ def _fit(log: Log, steps: int, since: int, start: Twin | None, prior: Twin | Non
         best = fitter.search([known.rescaled(low, span)] if known else [], 14 if name in vital else 4)
         convincing = best.score < fitter.null().score - CONVINCING
         answered |= name in vital and convincing and best.response.misfit < span * len(log) / PATIENCE
-        rest = known.rest if known and (since or steps > len(log)) else float(np.median(seen[:2]))
-        response = _finished(record, replace(best.response, rest=rest))
+        response = _finished(record, replace(best.response, rest=_rest(log, name, best.response, known)))
         if old:  # a quiet stretch says little about how fast the estimate has to be
             response = replace(response, correction=max(response.correction, tuple(old.correction), key=lambda k: k[1]))
         # Rows in which the outputs are not seen to matter must not undo what is known of them.
@@ -111,13 +110,17 @@ def _fit(log: Log, steps: int, since: int, start: Twin | None, prior: Twin | Non
     return twin if answered or start else None
 
 
-def _plain_drives(rig: Rig) -> np.typing.NDArray[np.float64]:
-    rows = []
-    for actuator in rig.actuators.values():
-        knots = knots_of(actuator)
-        drives = (knots - actuator.safe) / (np.ptp(knots) or 1.0)
-        rows.append(np.pad(drives, (0, model.KNOTS - len(knots)), mode="edge"))
-    return np.array(rows)
+def _plain_drives(rig: Rig) -> Floats:
+    offsets = (knots_of(actuator) - actuator.safe for actuator in rig.actuators.values())
+    return np.array([padded(each / (np.ptp(each) or 1.0)) for each in offsets])
+
+
+def _rest(log: Log, sensor: str, response: Response, known: Response | None) -> float:
+    """Of the readings that the device has started from, the one at which it would stay best with safe outputs."""
+    starts = log.column(sensor)[log.marked(FIRST) & ~log.marked(FALSE_READING)]
+    if not len(starts):
+        starts = np.array([known.rest]) if known else response.low + response.span * np.linspace(-1, 2, 301)
+    return float(starts[np.argmin(np.abs(model.leak(response.body, response.scaled(starts))))])
 
 
 def _finished(record: Record, response: Response) -> Response:

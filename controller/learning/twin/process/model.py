@@ -52,6 +52,13 @@ def advance(body: Floats, y: Any, push: Any) -> Any:
 
 
 @register_jitable
+def drive(path: Floats, place: float) -> Any:
+    """The drive at a fractional knot number."""
+    knot = DRIVE + min(int(place), KNOTS - 2)
+    return path[knot] + (DRIVE + place - knot) * (path[knot + 1] - path[knot])
+
+
+@register_jitable
 def rates(path: Floats) -> tuple[float, float]:
     """The share of the way to its input that each lag goes in a period."""
     return 1.0 / (1.0 + np.exp(min(path[LAG1], 12.0))), 1.0 / (1.0 + np.exp(min(path[LAG2], 12.0)))
@@ -94,9 +101,7 @@ def follow(
                 end += 1
                 while end < rows and not first[end]:
                     end += 1
-            knot = min(int(places[j, t]), KNOTS - 2)
-            below, above = path[DRIVE + knot], path[DRIVE + knot + 1]
-            out, z1, z2 = lag(path, rate, below + (places[j, t] - knot) * (above - below), z1, z2)
+            out, z1, z2 = lag(path, rate, drive(path, places[j, t]), z1, z2)
             if t + delay < end:
                 pushes[t + delay] += path[GAIN] * out
     y = offset = seen = 0.0

@@ -21,6 +21,11 @@ def knots_of(actuator: Actuator) -> Floats:
     return np.union1d(levels[np.linspace(0, len(levels) - 1, KNOTS - 1).round().astype(int)], actuator.safe)
 
 
+def padded(drives: Floats) -> Floats:
+    """Drives at an actuator's knots, as the columns of a path."""
+    return np.pad(drives, (0, KNOTS - len(drives)), mode="edge")
+
+
 def place(knots: Floats, outputs: Floats | float) -> Floats:
     """Outputs as fractional knot numbers."""
     return np.asarray(np.interp(outputs, knots, np.arange(len(knots))))

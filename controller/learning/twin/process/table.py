@@ -56,7 +56,10 @@ class Tabulator:
         self._on_way = coast[felt - 1, 1 : 1 + self._order] / max(response.decay(self._aims[4]) ** felt, 0.3)
         crossing = max(float(np.ptp(self._aims)), 0.5) / self._kick + min(lag_time, 3 * felt)
         self._stride = int(np.clip(crossing / STRIDES, 1, 200))
-        self.discount = 1 - 1 / max(2 * crossing, 30) if rig.learning.discount is None else rig.learning.discount
+        # Effort is paid for before its effect arrives, so a short horizon would make it look too dear.
+        weighs_effort = rig.cost_expression and rig.cost_expression.names & set(self._names)
+        horizon = max(2 * crossing, 30) * (15 if weighs_effort else 1)
+        self.discount = 1 - 1 / horizon if rig.learning.discount is None else rig.learning.discount
 
     def table(self) -> Table:
         """No action changes the need, so each of its values is a small problem of its own."""

@@ -1,16 +1,15 @@
 """The whole twin: a response for each continuous sensor. It is stored as JSON, with every number named."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from qloop.controller.learning.qfunction import Arrays, from_text, to_text
 from qloop.controller.learning.twin.process import model
 from qloop.controller.learning.twin.process.model import Response
-from qloop.controller.learning.twin.process.record import Record, place
+from qloop.controller.learning.twin.process.record import Record, knots_of, padded, place
 from qloop.controller.log import Floats, Log
-from qloop.drivers.errors import InputError
+from qloop.controller.rig.schema import Rig
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,13 +26,23 @@ class Twin:
         index = list(self.knots).index(actuator)
         return np.asarray(self.responses[sensor].drive(index, place(self.knots[actuator], outputs)))
 
+    def lent_to(self, rig: Rig) -> "Twin":
+        """As the prior of a new run, on a rig whose levels may differ."""
+        knots, responses = {name: knots_of(actuator) for name, actuator in rig.actuators.items()}, {}
+        for sensor, response in self.responses.items():
+            body, paths = response.body.copy(), response.paths.copy()
+            for path, (name, actuator) in zip(paths, rig.actuators.items(), strict=True):
+                safe = self.drives(sensor, name, actuator.safe)
+                path[model.DRIVE :] = padded(self.drives(sensor, name, knots[name]) - safe)
+                body[model.LEAK] -= path[model.GAIN] * safe
+            responses[sensor] = replace(response, body=body, paths=paths)
+        return Twin(self.period, knots, responses, self.constants)
+
     def record(self, log: Log, sensor: str) -> Record:
         return Record.of(log, sensor, list(self.knots.values()))
 
     def predict(self, log: Log) -> Floats:
         """Free-running readings. Of the log's own, only the first of each stretch is used."""
-        if log.rig.period != self.period or list(log.rig.actuators) != list(self.knots):
-            raise InputError("the twin was fitted for another period or other actuators; learn it again for this rig")
         predicted = log.readings.copy()
         for column, sensor in enumerate(log.rig.sensors if len(log) else ()):
             if sensor not in self.responses:
@@ -72,44 +81,3 @@ def _free_run(response: Response, start: float, places: Floats) -> Floats:
     first = np.isfinite(readings)
     record = Record(readings, np.ascontiguousarray(places), first, first, np.flatnonzero(first))
     return record.predict(response, (0.0, 0.0))[0] + shift
-
-
-class TwinPlant:
-    """The twin as a simulator. It moves once a period, by the mean of the outputs over it."""
-
-    def __init__(self, twin: Twin) -> None:
-        self._twin = twin
-
-    def reset(self, rng: np.random.Generator) -> None:
-        twin, self._rng = self._twin, rng
-        self._y = {name: each.scaled(each.rest) for name, each in twin.responses.items()}
-        self._lags = {name: np.zeros((len(twin.knots), 2)) for name in twin.responses}
-        self._pushes = {name: np.zeros(each.delays.max() + 1) for name, each in twin.responses.items()}
-        self._elapsed, self._outputs = 0.0, np.zeros(len(twin.knots))
-
-    def step(self, outputs: Mapping[str, float], dt: float) -> None:
-        left, applied = dt / self._twin.period, np.array([outputs[name] for name in self._twin.knots])
-        while left > 1e-9:
-            part = min(left, 1.0 - self._elapsed)
-            self._outputs += part * applied
-            self._elapsed, left = self._elapsed + part, left - part
-            if self._elapsed > 1.0 - 1e-3:
-                self._move(self._outputs / self._elapsed)
-                self._elapsed, self._outputs = self._elapsed - 1.0, (self._elapsed - 1.0) * applied
-
-    def read(self) -> Mapping[str, float]:
-        readings = dict(self._twin.constants)
-        for name, each in self._twin.responses.items():
-            reading = float(each.low + each.span * self._y[name] + each.noise * self._rng.standard_normal())
-            readings[name] = round(reading / each.resolution) * each.resolution if each.resolution else reading
-        return readings
-
-    def _move(self, outputs: Floats) -> None:
-        for name, response in self._twin.responses.items():
-            lags, pushes = self._lags[name], self._pushes[name]
-            for j, (actuator, path) in enumerate(zip(self._twin.knots, response.paths, strict=True)):
-                drive = self._twin.drives(name, actuator, outputs[j])
-                out, lags[j, 0], lags[j, 1] = model.lag(path, model.rates(path), drive, *lags[j])
-                pushes[response.delays[j]] += path[model.GAIN] * out
-            self._y[name] = model.advance(response.body, self._y[name], pushes[0])
-            pushes[:-1], pushes[-1] = pushes[1:], 0.0
