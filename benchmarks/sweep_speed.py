@@ -22,7 +22,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--seeds", type=int, default=6)
-    parser.add_argument("--steps", type=int, default=100_000)
+    parser.add_argument("--steps", type=int, default=60_000)
     options = parser.parse_args()
     (alone, first), (together, second) = (timed(jobs, options.seeds, options.steps) for jobs in (1, options.jobs))
     print(f"{2 * options.seeds} trials of {options.steps:,} steps")

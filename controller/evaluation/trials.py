@@ -11,9 +11,9 @@ from qloop.controller.log import Log
 from qloop.controller.loop import Loop
 from qloop.controller.recorder import Recorder
 from qloop.controller.rig.schema import Rig
-from qloop.controller.run import stopped_by_signals
 from qloop.controller.safety.rules import ticks
 from qloop.controller.setpoints import HOLD
+from qloop.controller.signals import stopped_by_signals
 from qloop.drivers.device import Device
 from qloop.drivers.errors import InputError, QloopError, SafetyTrip
 from qloop.sim.device import SimDevice
