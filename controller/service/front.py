@@ -84,3 +84,6 @@ class Front:
             channel.send(number, 200, self._handlers[name](**arguments))
         except QloopError as error:
             channel.send(number, 422 if isinstance(error, InputError) else 503, str(error))
+        except Exception as error:  # a request that is never answered would look like a frozen service
+            self._complain(cause := f"{name} failed: {error!r}")
+            channel.send(number, 500, cause)

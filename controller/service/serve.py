@@ -16,7 +16,7 @@ from qloop.controller.run import awake, default_folder, stopped_by_signals
 from qloop.controller.safety.rules import ticks
 from qloop.controller.service.access import DEFAULT_ADDRESS, TOKEN, Address, Token
 from qloop.controller.service.connection import Connection
-from qloop.controller.service.front import Front
+from qloop.controller.service.front import Front, Handlers
 from qloop.controller.service.journal import Entry, Journal, to_stderr
 from qloop.controller.service.settings import Settings
 from qloop.controller.service.state import describe_rig, describe_state
@@ -111,7 +111,7 @@ class Service:
         def complain(message: str) -> None:
             self.supervisor.store.event("http", message)
 
-        handlers = {
+        handlers: Handlers = {
             "status": self.status,
             "change": change,
             "clear": lambda: {"cleared": self.supervisor.clear(), **self.status()},

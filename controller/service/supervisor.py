@@ -68,7 +68,8 @@ class Supervisor:
             except (DeviceError, InputError) as error:
                 if first and not self.connected and isinstance(error, InputError):
                     raise
-                if str(error) != self.fault and not (self.connected and self.driving):  # the session's to record
+                recorded = self.connected and self.driving and isinstance(error, DeviceError)  # by the session
+                if str(error) != self.fault and not recorded:
                     self.store.event("link", str(error))
                 self.fault = str(error)
             finally:
@@ -131,6 +132,7 @@ class Supervisor:
         """Bring the loop into line with the settings, on its own thread."""
         asked, settings, loop = self._asked, self.settings, self.loop
         assert loop
+        self.vitals.beat()
         if self.closing or self._duty() != (self.driving, loop.recorder is self.store):
             loop.stop()
         else:

@@ -61,11 +61,14 @@ def put_facts(db: sqlite3.Connection, facts: Mapping[str, Any]) -> None:
 
 
 def put_arrays(db: sqlite3.Connection, arrays: Arrays) -> None:
-    db.execute("DELETE FROM arrays")
+    """Updating a row in place has SQLite write only the pages that differ, which spares an SD card."""
+    gone = [(name,) for (name,) in db.execute("SELECT name FROM arrays").fetchall() if name not in arrays]
+    db.executemany("DELETE FROM arrays WHERE name = ?", gone)
     for name, array in arrays.items():
         file = io.BytesIO()
         np.save(file, array, allow_pickle=False)
-        db.execute("INSERT INTO arrays VALUES (?, ?)", (name, file.getbuffer()))
+        put = "INSERT INTO arrays VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET npy = excluded.npy"
+        db.execute(put, (name, file.getbuffer()))
 
 
 def prune(db: sqlite3.Connection, before: int) -> None:

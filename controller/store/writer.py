@@ -208,7 +208,7 @@ def in_use(run: RunPath) -> bool:
     try:
         with FileLock(Path(run) / LOCK, blocking=False):
             return False
-    except Timeout:
+    except OSError:  # a Timeout, or the run is another user's
         return True
 
 

@@ -45,6 +45,6 @@ def command(
             file.write_text(unit, encoding="utf-8")
         except OSError as error:
             raise InputError(f"cannot write {file}: {error.strerror}") from None
-    start = "systemctl --user enable --now" if user else "sudo systemctl enable --now"
-    said = f"Wrote {file}. To start it now and at every boot: {start} {file.absolute()}" if file else unit.rstrip()
+    folder, systemctl = ("~/.config/systemd/user", "systemctl --user") if user else ("/etc/systemd/system", "systemctl")
+    said = f"Wrote {file}. Copy it to {folder}, then: {systemctl} enable --now {file.name}" if file else unit.rstrip()
     options.show({"unit": unit, "file": file and str(file)}, as_json, lambda _: said)

@@ -46,8 +46,9 @@ class Line:
         """If the service is frozen, its last status, marked as stalled, or None if it never gave one."""
         if self._status is None or (self._status.done() and time.monotonic() - self._asked > FRESH):
             self._status, self._asked = asyncio.wrap_future(self.post("status")), time.monotonic()
-        if answer := await _within(self._asked + STATUS_WITHIN - time.monotonic(), self._status):
-            self._last = answer[1]
+        answer = await _within(self._asked + STATUS_WITHIN - time.monotonic(), self._status)
+        if answer and answer[0] == 200:
+            self._last = dict(answer[1])
             return self._last
         return self._last and self._last | {"state": "stalled", "healthy": False, "problems": {"stalled": SILENT}}
 

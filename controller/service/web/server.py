@@ -50,7 +50,7 @@ class Complaints(logging.Handler):
 def run(line: Line) -> None:
     address, setup = line.order.result()
     try:
-        family, *_, where = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
+        family, *_, where = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(where, family=family)
     except (OSError, UnicodeError) as error:
         number = getattr(error, "errno", None) or 0
