@@ -15,8 +15,8 @@ from qloop.controller.recorder import Recorder
 from qloop.controller.rig.actions import Actions
 from qloop.controller.rig.load import RigSource, load_rig
 from qloop.controller.rig.schema import Rig
-from qloop.controller.run import stopped_by_signals
 from qloop.controller.safety.limits import bounds_of, require_limits
+from qloop.controller.signals import stopped_by_signals
 from qloop.drivers.connect import connect
 from qloop.drivers.device import Device
 from qloop.drivers.errors import DeviceError, Glitch, InputError, suggest
