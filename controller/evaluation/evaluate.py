@@ -61,7 +61,7 @@ def evaluate(
             raise InputError("give either --steps or --for, and more than 0")
         if threshold is not None and not math.isfinite(threshold):
             raise InputError(f"the threshold is {threshold}; give a finite number")
-        models = _models(rig, run)
+        models = stand_ins(rig, run)
         on = _place(rig, run, models, on, port is not None or device is not None, facts["simulated"] is not False)
         if on == "device" and facts["trip"]:
             raise SafetyTrip(f"{run} has tripped: {facts['trip']}. Once the cause is mended: qloop clear {run}")
@@ -114,7 +114,7 @@ def _rig_for(stored: Rig, overrides: Mapping[str, Any] | None) -> Rig:
     return rig.model_copy(update={"device": rig.device.model_copy(update={"port": None, "fallback": None})})
 
 
-def _models(rig: Rig, run: RunPath) -> dict[Place, Model]:
+def stand_ins(rig: Rig, run: RunPath) -> dict[Place, Model]:
     """What can stand in for the device, the twin first."""
     models: dict[Place, Model] = {}
     with RunReader(run) as reader:
