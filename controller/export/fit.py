@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qloop.controller.evaluation.evaluate import _models
+from qloop.controller.evaluation.evaluate import Place, stand_ins
 from qloop.controller.evaluation.scores import compare, measure_of, score
 from qloop.controller.evaluation.trials import Schedule, simulate
 from qloop.controller.export.packing import Packed, pack, size, widths
@@ -69,11 +69,11 @@ def fit(learned: Learned, room: int | None, max_loss: float = MAX_LOSS) -> tuple
     refusal = f"the table takes {needed:,} bytes and there is room for {room:,}"
     if sum(table.q.size for table in function.tables) > MOST_THINNED:
         raise InputError(f"{refusal}; learn with fewer bins or levels")
-    models = _models(rig, learned.run)
+    models = stand_ins(rig, learned.run)
     if not models:
         raise InputError(f"{refusal}; with no simulator and no twin, the loss from shrinking it cannot be measured")
-    on = "simulator" if "twin" not in models or (learned.simulated and rig.sim) else "twin"
-    model = models[on]  # type: ignore[index]
+    on: Place = "simulator" if "twin" not in models or (learned.simulated and rig.sim) else "twin"
+    model = models[on]
 
     width = next((it for it in widths(function) if size(function, it) <= room), widths(function)[-1])
     smaller: QFunction | None = function
