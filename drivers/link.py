@@ -49,10 +49,10 @@ class Link:
         self.shortest_wait, self.longest_wait = 0.01, 0.25  # seconds before a request is sent again
         self.within = 3.0  # seconds for a whole exchange; a board that reboots is deaf for 2
         self.retries = 0
-        self.sent = self.took = 0.0  # when the last request was first sent, and how long its exchange was
+        self.sent = 0.0  # when the last request was first sent
         self._sequence = random.SystemRandom().randrange(256)  # unlike that of an earlier host's stray reply
         self._kinds = {letter: _Kind(letter) for letter in (b"H", b"N", b"S", b"R", b"K", b"Z", b"X")}
-        self._last = self._kinds[b"H"]
+        self._retried = self._kinds[b"H"], 0.0  # the last exchange that may have had retries, and how long it took
         self._lines = Lines(LONGEST_JUNK)
 
     def ask(self, letter: bytes, fields: bytes = b"") -> list[bytes]:
@@ -65,13 +65,15 @@ class Link:
         frame = decode(data[:-1])  # as a rule the reply comes whole and alone
         if not frame or frame[1] != sequence or frame[0] != kind.answer or data[-1] != NEWLINE:
             frame, tried = self._persist(kind, request, data)
-        now = monotonic()
-        wait = 0.75 * (kind.wait + now - tried)  # this settles at three round trips
-        kind.wait = self.shortest_wait if wait < self.shortest_wait else min(wait, self.longest_wait)
-        self._last, self.took = kind, now - self.sent
-        if frame[0] != kind.answer:
-            raise Refused(b" ".join(frame[2]).decode())
+            self._retried = kind, monotonic() - self.sent
+            if frame[0] != kind.answer:
+                raise Refused(b" ".join(frame[2]).decode())
+        if kind.wait != self.shortest_wait:
+            kind.wait = self._bounded(0.75 * (kind.wait + monotonic() - tried))  # this settles at three round trips
         return frame[2]
+
+    def _bounded(self, wait: float) -> float:
+        return min(max(wait, self.shortest_wait), self.longest_wait)
 
     def _persist(self, kind: _Kind, request: bytes, data: bytes) -> tuple[Frame, float]:
         """Sift what comes, and send again, until the reply is there. Returns it, and when the last try was sent."""
@@ -84,7 +86,8 @@ class Link:
                 if frame and frame[1] == self._sequence and frame[0] in answers:
                     return frame, tried
                 if frame and frame[1] == (self._sequence - 1) & 255:
-                    self._last.wait = min(max(1.25 * self.took, self.shortest_wait), self.longest_wait)
+                    slow, took = self._retried
+                    slow.wait = self._bounded(1.25 * took)
             if (now := monotonic()) >= tried + wait:
                 if now - self.sent >= self.within and tries >= LEAST_TRIES:
                     cause = f"the board on {self.port.name} has not answered for {self.within:g} s"

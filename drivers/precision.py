@@ -22,6 +22,7 @@ class Stopwatch:
     def lap(self) -> int:
         """The time since the last lap that was not 0."""
         now = self._now()
-        if elapsed := round((now - self._mark) * 1e6):
+        elapsed = 0 if now == self._mark else round((now - self._mark) * 1e6)
+        if elapsed:
             self._mark = now
         return elapsed

@@ -24,6 +24,7 @@ class Aboard(NamedTuple):
 def policy_aboard(rig: Rig, run: RunPath, micropython: bool, max_bytes: int | None, max_loss: float) -> Aboard:
     """The policy behind the limits of `rig`. With no `max_bytes`, an Arduino is taken to be an Uno."""
     learned = Learned.of(run)
+    rig = rig.model_copy(update={"learning": learned.rig.learning, "state": learned.rig.state})  # of no more use
     if changes := list(differences(learned.rig, rig, simulated=False)):
         raise InputError(f"{run} was learned for another rig: {'; '.join(changes[:3])}. Name that rig, or learn again")
     if rig.episode and rig.episode.done:
@@ -40,8 +41,11 @@ def policy_aboard(rig: Rig, run: RunPath, micropython: bool, max_bytes: int | No
                 f"a step may take an Uno {seconds:.2g} s, and the period is {rig.period:g} s; "
                 "use a faster board, and give its room with --max-bytes"
             )
-    packed, table = fit(learned, room, max_loss)  # on the run's own simulator or twin, and over all its setpoints
+    # The loss is measured over all the setpoints that the run practised, since the sketch's may be edited.
+    practised = learned.rig.model_copy(update={"sim": rig.sim, "folder": rig.folder} if rig.sim else {})
+    packed, table = fit(replace(learned, rig=practised), room, max_loss)
     line_seconds = CELL * (1 + len(rig.names)) * 10 / rig.device.baud
+    unset = [name for name, it in rig.setpoints.items() if it.value is None]
     return Aboard(
         (code.python_module if micropython else code.c_header)(aboard, packed),
         {
@@ -49,5 +53,5 @@ def policy_aboard(rig: Rig, run: RunPath, micropython: bool, max_bytes: int | No
             "watches": STALLED in aboard.program.memory,
             "stalled": "a sensor does not answer its actuator; the outputs stay safe until a reset",
         },
-        {"table": table, "simulated": learned.simulated},
+        {"table": table, "simulated": learned.simulated, "unset": unset},
     )

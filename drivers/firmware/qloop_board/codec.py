@@ -29,21 +29,18 @@ _SEQUENCES = {b"%02x" % number: number for number in range(256)}
 def encode(kind: bytes, sequence: int, fields: bytes = b"") -> bytes:
     """One line, with its end. Each field in `fields` begins with its space."""
     body = kind + b"%02x" % sequence + fields
-    return body + _check(body) + b"\n"
+    return body + _CHECKS[len(body) & 1] % _crc(body, 0xFFFF) + b"\n"
 
 
 def decode(line: bytes) -> tuple[bytes, int, list[bytes]] | None:
     """The kind, sequence number and fields of a line without its end, or None if it is not a sound frame."""
     body = line[:-5]
-    if len(line) > LONGEST or line[-5:] != _check(body) or body.strip(_PRINTABLE):
+    size = len(body)
+    if size > LONGEST_BODY or line[size:] != _CHECKS[size & 1] % _crc(body, 0xFFFF) or body.strip(_PRINTABLE):
         return None
     fields = body.split(b" ")
     sequence = _SEQUENCES.get(fields.pop(0)[1:])
     return None if sequence is None else (body[:1], sequence, fields)
-
-
-def _check(body: bytes) -> bytes:
-    return _CHECKS[len(body) & 1] % _crc(body, 0xFFFF)
 
 
 def field(value: float) -> bytes:
