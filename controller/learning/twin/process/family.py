@@ -9,10 +9,10 @@ from qloop.controller.learning.learner import Values
 from qloop.controller.learning.qfunction import Arrays
 from qloop.controller.learning.twin.family import Family, Plan
 from qloop.controller.learning.twin.process.goal import goals_of
-from qloop.controller.learning.twin.process.probe import Hints, Prober
 from qloop.controller.learning.twin.process.model import GAIN
-from qloop.controller.learning.twin.process.twin import Twin
 from qloop.controller.learning.twin.process.plant import TwinPlant
+from qloop.controller.learning.twin.process.probe import Hints, Prober
+from qloop.controller.learning.twin.process.twin import Twin
 from qloop.controller.log import Floats, Log
 from qloop.controller.rig.schema import Rig
 from qloop.sim.plant import Plant

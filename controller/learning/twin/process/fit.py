@@ -14,9 +14,9 @@ from qloop.controller.learning.twin.process.model import Response
 from qloop.controller.learning.twin.process.record import Record
 from qloop.controller.log import Floats
 
-# In fitting, readings correct the twin so weakly that each prediction runs free for 25 periods or more, unless one
+# In fitting, readings correct the twin so weakly that each prediction runs free for several periods, unless one
 # of these corrections leaves less than DISTURBED of the misfit.
-TIGHTER = ((0.1, 0.002), (0.25, 0.01), (0.5, 0.05), (0.9, 0.2))
+TIGHTER = ((0.15, 0.0075), (0.4, 0.05), (0.9, 0.2))
 DISTURBED, NEARLY = 0.6, 1.3
 ALIKE = 3.0  # rows that count as one, since their errors go together
 MOST_EVIDENCE = 300.0  # no model is exact, so a long log must not justify every refinement
@@ -55,8 +55,8 @@ class Fitter:
         """The best response found in about `budget` fits, from these and from fresh guesses."""
         starts = [*starts, *guesses(self._record, self._empty)]
         pace = np.abs(min(starts, key=self._misfit).paths[:, model.GAIN]).sum()  # of the span, in a period
-        pull = float(np.clip(pace / 2, 0.002, 0.04))
-        self._loose = pull, pull**2 / 8
+        pull = float(np.clip(4 * pace, 0.005, TIGHTER[0][0]))
+        self._loose = pull, pull**2 / 3
         best = self._best(starts)
         # Errors that persist are disturbances, not the response. Left in, they would bend the fit to follow them.
         misfits = {each: self._record.rms(self._record.surprises(best.response, each)) for each in TIGHTER}
@@ -97,10 +97,15 @@ class Fitter:
         weight = math.sqrt(self._evidence / len(rows)) / spread
         origin, steps, predicted, loose = theta[free], widths[free], np.empty(len(self._y)), np.array(self._loose)
 
+        zeros = free[(free >= model.BODY) & np.isin((free - model.BODY) % paths.shape[1], (model.DIRECT, model.SECOND))]
+        middles = (zeros - model.BODY) % paths.shape[1] == model.SECOND
+
         def residuals(x: Floats) -> Floats:
             theta[free] = origin + (x - 1.0) * steps  # about 1, because differences are taken relative to x
             model.follow(body, paths, start.delays, record.places, self._y, record.first, loose, predicted)
-            return np.concatenate([(predicted[rows] - wanted) * weight, beliefs @ (theta - centre)])
+            # A runaway lag that a huge zero all but cancels can mimic any slow disturbance, so both are walled off.
+            walls = (theta[zeros] - middles) ** 2 / 2, (min(body[model.SLOPE], 0.0) * 2000,)
+            return np.concatenate([(predicted[rows] - wanted) * weight, beliefs @ (theta - centre), *walls])
 
         x = np.ones(len(origin))
         x = leastsq(residuals, x, full_output=True, ftol=1e-3, maxfev=ITERATIONS * (len(x) + 1), diag=x, factor=0.3)[0]
@@ -114,6 +119,8 @@ class Fitter:
         score = 2 * self._evidence * math.log(misfit) + np.sum(errors[len(rows) :] ** 2) + PRICE * size
         if _slower_lag(body, paths, start.orders) is not None:  # the state is best estimated with the slowest last
             score += 0.5 * self._evidence
+        if _contrary(paths, start.orders):
+            score += 0.3 * self._evidence
         return Trial(
             replace(start, body=body, paths=paths, misfit=misfit * start.span, loose=self._loose), float(score)
         )
@@ -175,8 +182,6 @@ class Fitter:
             for more, later in changes:
                 if 0 <= order + more <= 2 and 0 <= best.delays[j] + later <= DELAYS[-1]:
                     yield _reshaped(best, j, more, later)
-            if order == 2 and not best.paths[j, model.RING] and best.body[model.SLOPE] > model.rates(best.paths[j])[1]:
-                yield _edited(best, j, model.RING, 0.5)
         seen = self._y[np.isfinite(self._y)]
         for stop, end in ((model.FLOOR, seen.min()), (model.CEILING, seen.max())):
             body = best.body.copy()
@@ -204,6 +209,13 @@ def _slower_lag(body: Floats, paths: Floats, orders: Ints) -> int | None:
     if rates and paths[j, model.RING] <= 0 and body[model.SLOPE] > 1.5 * min(rates):
         return model.LAG1 + int(np.argmin(rates))
     return None
+
+
+def _contrary(paths: Floats, orders: Ints) -> bool:
+    """Whether an inverse response outlasts the lags by so much that the sign of the gain rests on little."""
+    j = np.argmax(np.abs(paths[:, model.GAIN]))
+    times = 1 / np.array(model.rates(paths[j])) * (np.arange(2) < orders[j])
+    return bool(times @ [-paths[j, model.DIRECT], paths[j, model.SECOND] - 1] > 1.3 * times.sum())
 
 
 def _swapped(response: Response, column: int) -> Response:

@@ -12,7 +12,13 @@ from qloop.controller.log import Floats
 
 DELAYS = (*range(11), 12, 14, 17, 20, 24, 28, 33, 39, 46, 54, 64)
 _LAGS = (0.5, 1.5, 4.0, 10.0, 25.0, 60.0)
-CHOICES = ([()], [(lag,) for lag in _LAGS], [(lag * share, lag) for lag in _LAGS[1:] for share in (0.25, 0.9)])
+_SWINGS = ((0.04, 0.2), (0.08, 0.2), (0.15, 0.2), (0.3, 0.2), (0.6, 0.2))  # radians a period, and damping
+CHOICES = (  # the lags before the last, and how much they ring
+    [((), 0.0)],
+    [((lag,), 0.0) for lag in _LAGS],
+    [((lag * share, lag), 0.0) for lag in _LAGS[1:] for share in (0.25, 0.9)],
+    [((2 * damping / swing, 1 / (2 * damping * swing + swing**2) - 1), 0.95) for swing, damping in _SWINGS],
+)
 MEMORY = 0.9  # errors in the increments add up over about ten periods, as they would in a prediction
 
 
@@ -24,37 +30,44 @@ def blank(low: float, span: float, drives: Floats) -> Response:
 
 
 def guesses(record: Record, empty: Response) -> Iterator[Response]:
-    """The best unbent response with no lag before the last, with one and with two, alike for every actuator."""
+    """The best unbent responses: with no lag before the last, with one, with two, and with two that ring."""
     rows, known = np.arange(len(record.readings)), np.isfinite(record.readings)
     y = empty.scaled(np.interp(rows, rows[known], record.readings[known]))
     usable = record.scored[1:]
     v = np.array([empty.drive(j, places[:-1]) for j, places in enumerate(record.places)])
     rise, *leaks = _gathered(np.array([np.diff(y), -np.ones(len(y) - 1), 0.5 - y[:-1]]) * usable)
-    for order, choices in enumerate(CHOICES):
-        best = (np.inf, 0, choices[0], np.zeros(2 + (order + 1) * len(v)))
-        for lags in choices:
-            stages = [v]
-            for lag in lags:
-                stages.append(lfilter([0, 1 / (1 + lag)], [1, -lag / (1 + lag)], stages[-1]))
-            pushes = _gathered(np.vstack(stages) * usable)
+    least = np.inf
+    for choices in CHOICES:
+        found = []
+        for lags, ring in choices:
+            pushes = _gathered(np.vstack(_stages(v, lags, ring)) * usable)
             columns = np.vstack([*leaks, pushes])
             for delay in (each for each in DELAYS if each <= len(y) // 3):
                 columns[2:, :delay], columns[2:, delay:] = 0.0, pushes[:, : pushes.shape[1] - delay]
                 normal, aim = columns @ columns.T, columns @ rise
                 weights = np.linalg.solve(normal + np.diag(1e-7 * normal.diagonal() + 1e-9), aim)
-                error = rise @ rise - weights @ aim
-                if lags and weights[1] * lags[-1] > 1.5:  # the same lags fit in any order; keep the slowest last
-                    error *= 1.5
-                if error < best[0]:
-                    best = (error, delay, lags, weights)
-        yield _response(empty, *best[1:])
+                # The same lags fit in any order; the slowest should be last.
+                misplaced = bool(lags) and not ring and weights[1] * lags[-1] > 1.5
+                found.append(((rise @ rise - weights @ aim) * (1 + misplaced / 2), delay, lags, ring, weights))
+        error, *form = min(found, key=lambda each: each[0])
+        if not ring or error < 0.7 * least:
+            yield _response(empty, *form)
+        least = min(least, error)
+
+
+def _stages(v: Floats, lags: tuple[float, ...], ring: float) -> list[Floats]:
+    """The drive, and the state of each lag: `model.lag` over a whole log."""
+    first, second = (1 / (1 + lag) for lag in (*lags, 0.0, 0.0)[:2])
+    poles = np.convolve([1, first * (1 - ring) - 1], [1, second - 1]) + np.array([0, 0, first * second * ring])
+    zeros = [0, first, first * (second - 1)], [0, 0, first * second]
+    return [v, *(lfilter(each, poles, v) for each in zeros[: len(lags)])]
 
 
 def _gathered(series: Floats) -> Floats:
     return np.asarray(lfilter([1.0], [1.0, -MEMORY], series))
 
 
-def _response(empty: Response, delay: int, lags: tuple[float, ...], weights: Floats) -> Response:
+def _response(empty: Response, delay: int, lags: tuple[float, ...], ring: float, weights: Floats) -> Response:
     body, paths = empty.body.copy(), empty.paths.copy()
     body[model.LEAK], body[model.SLOPE] = weights[0], np.clip(weights[1], 0.0, 1.0)
     stages = weights[2:].reshape(len(lags) + 1, -1)
@@ -65,4 +78,5 @@ def _response(empty: Response, delay: int, lags: tuple[float, ...], weights: Flo
         paths[:, model.DIRECT] = shares[0]
     if len(lags) == 2:
         paths[:, model.SECOND] = shares[2]
+        paths[:, model.RING] = ring
     return Response(empty.low, empty.span, body, paths, empty.delays + delay, empty.orders + len(lags))

@@ -23,8 +23,7 @@ from qloop.controller.safety.rules import ticks
 MOST_TRANSITIONS = 150_000
 TOLERANCE = 1e-4
 POINTS = ([81], [31, 13], [31, 7, 11])  # of the error and of each lag, by the number of lags
-LAGF = 1.0
-FAR = 0.15
+FAR = 0.15  # of the readings' span
 STRIDES = 60  # to cross the range: a slower plant is simulated several periods at a time
 
 
@@ -109,7 +108,7 @@ class Tabulator:
                 Axis(
                     f"{sensor} lag {k + 1}",
                     excess,
-                    _spread(1.0, min(0.4 / count, LAGF * rates[k] * self._stride), count),
+                    _spread(1.0, min(0.4 / count, rates[k] * self._stride), count),
                     True,
                 )
                 for k, (excess, count) in enumerate(zip(excesses, counts[1:], strict=True))
@@ -119,16 +118,17 @@ class Tabulator:
 
     def _needs(self) -> Floats:
         """Closest where the setpoints lie, but covering all that the actuators can do, for when the device drifts."""
-        low, high = self._drives.min(), max(self._drives.max(), self._drives.min() + 1e-3)
+        # At the very ends an overshoot cannot be undone, which would colour everything interpolated from there.
+        low = self._drives.min() + 0.02
+        high = low + 0.96
         usual = np.clip(model.leak(self._response.body, self._aims) / self._unit, low, high)
-        levels = np.unique(self._drives)
-        wanted = [low, high, *(levels if len(levels) <= 5 else ()), *np.linspace(usual.min(), usual.max(), 5)]
-        points: list[float] = []
+        levels = np.unique(self._drives)[1:-1]
+        wanted = [*(levels if len(levels) <= 3 else ()), *np.linspace(usual.min(), usual.max(), 5)]
+        points = [low, low + 0.05, high - 0.05, high]
         for point in [*wanted, *np.linspace(low, high, 9)]:
-            near = 0.03 if usual.min() <= point <= usual.max() else 0.1
-            if len(points) < 2 or min(abs(point - other) for other in points) > near:
+            if min(abs(point - other) for other in points) > (0.03 if usual.min() <= point <= usual.max() else 0.09):
                 points.append(point)
-        return np.sort(points[:11])
+        return np.sort(points[:13])
 
     def _simulate(self, grid: list[Floats], need: float, periods: Floats) -> tuple[Floats, Floats, Floats]:
         """From each cell (a row) under each action (a column): where it leads, its cost and its discount."""
