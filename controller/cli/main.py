@@ -2,13 +2,20 @@
 
 import importlib
 import json
-import pkgutil
 import sys
 
 import typer
 
 from qloop.controller.cli import commands
 from qloop.drivers.errors import QloopError
+
+# In the order in which a new user meets them.
+COMMANDS = (
+    *("init", "run", "status", "learn", "clear"),
+    *("evaluate", "report", "export", "sweep", "solve"),
+    *("ports", "check", "sketch", "board"),
+    *("serve", "ctl", "systemd"),
+)
 
 app = typer.Typer(
     help="Learn to control a physical device by Q-learning.",
@@ -18,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for name in (module.name for module in pkgutil.iter_modules(commands.__path__)):
+for name in COMMANDS:
     app.command(name)(importlib.import_module(f"{commands.__name__}.{name}").command)
 
 
