@@ -19,6 +19,7 @@ class ReadingCheck:
     def __init__(self, sensor: Sensor, learns: bool) -> None:
         self._sensor = sensor
         self._span = sensor.span
+        self._frozen = not learns
         self._learns = learns and sensor.max_jump is None
         self._bound = sensor.max_jump or (sensor.span / 2 if self._learns else sensor.span)
         self._largest = self._doubt = 0.0
@@ -53,9 +54,9 @@ class ReadingCheck:
         low, high = self._sensor.ends
         stuck, self._suspect = reading == self._suspect, reading
         inside = low <= reading <= high
-        if not self._learns:
-            self._doubt = self._doubt + 1 if inside else 0.0
-        elif not stuck or (inside and (self._sensor.limit is None or self._run == 1)):
+        if not self._learns and not inside:
+            self._doubt = 0.0
+        elif not stuck or (inside and (self._frozen or self._sensor.limit is None or self._run == 1)):
             self._doubt += 1
         if self._doubt < CONVINCED:
             return False

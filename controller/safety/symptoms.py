@@ -68,15 +68,16 @@ class Frozen:
     def __init__(self, habits: Habits) -> None:
         self._habits = habits
         self._held, self._strain, self._repeats, self._climbed = 0.0, 0.0, 0, 0
+        self._unbraked = False  # it stopped in mid-climb, and the effort has been hard ever since
 
     def shows(self, now: Moment) -> bool:
+        lately = max(now.recent, now.usual)
         if now.step:
-            self._repeats, self._strain = 0, 0.0
-            self._held = FIRM - IDLE if self._climbed >= CLIMB else max(now.recent, now.usual)
+            self._held, self._strain, self._repeats, self._unbraked = lately, 0.0, 0, self._climbed >= CLIMB
         else:
-            self._held = min(self._held, max(now.usual, now.recent))
-            self._strain = max(0.0, self._strain + now.effort - self._held - IDLE / 2)
-            self._repeats += now.effort > FIRM and self._strain > 0
+            self._held, self._unbraked = min(self._held, lately), self._unbraked and now.effort > HARD
+            self._strain = max(0.0, self._strain + now.effort - (IDLE if self._unbraked else self._held) - IDLE)
+            self._repeats = self._repeats + (now.effort > FIRM) if self._strain else 0
         self._climbed = self._climbed + 1 if now.step * self._habits.direction > now.moved / 2 else 0
         return now.effort > FIRM and self._repeats > now.window and self._strain > 0.3 * now.window
 
