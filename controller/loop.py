@@ -136,8 +136,7 @@ class Loop:
         if between and not shut and allowed == actions.all:
             self._outputs, outputs = between, dict(zip(outputs, between, strict=True))
         try:
-            if not self.flags & ENDED:  # a reset follows, which makes the outputs safe
-                self.device.act(outputs)
+            self.device.act(outputs)
             if self._realtime and self.ticker.overdue():
                 self._miss(0)
         except Glitch as glitch:

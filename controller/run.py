@@ -2,11 +2,9 @@
 
 import math
 import re
-import signal
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +12,7 @@ from qloop.controller.devices import Say, open_device
 from qloop.controller.rig.load import RigSource, load_rig
 from qloop.controller.rig.schema import Rig
 from qloop.controller.session import Session
+from qloop.controller.signals import stopped_by_signals
 from qloop.controller.status import status
 from qloop.controller.store.reader import RunPath
 from qloop.drivers.custom import adopt
@@ -72,27 +71,6 @@ def run(
 
 def default_folder(rig: Rig) -> Path:
     return Path("runs", re.sub(r"[^\w-]+", "-", rig.name).strip("-") or "rig")
-
-
-@contextmanager
-def stopped_by_signals(stop: Callable[[], None]) -> Iterator[None]:
-    """The first signal to end calls `stop`. A second interrupts, in case the loop is stuck in a driver."""
-    heard = False
-
-    def handle(number: int, frame: object) -> None:
-        nonlocal heard
-        if heard and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        heard = True
-        stop()
-
-    names = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT") if threading.current_thread() is threading.main_thread() else ()
-    with ExitStack() as stack:
-        for number in (getattr(signal, name) for name in names if hasattr(signal, name)):
-            # Under nohup a hang-up is ignored on purpose.
-            if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:
-                stack.callback(signal.signal, number, signal.signal(number, handle))
-        yield
 
 
 def awake() -> AbstractContextManager[object]:
