@@ -46,7 +46,7 @@ class Planner:
 def _settle(parent: int) -> None:
     """Give way to the loop, leave Ctrl-C to it, and do not outlive it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    psutil.Process().nice(getattr(psutil, "IDLE_PRIORITY_CLASS", 19))
+    psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", max(5, psutil.Process().nice())))
 
     def follow() -> None:
         with contextlib.suppress(psutil.Error):
