@@ -25,6 +25,7 @@ class Actions:
         self._numbers = {values: action for action, values in enumerate(self.values)}
         self.safe = self._numbers[tuple(actuator.safe for actuator in rig.actuators.values())]
         self.mask = lru_cache(maxsize=4096)(self._mask)
+        self.nearest_among = lru_cache(maxsize=4096)(self._nearest_among)
 
     def nearest(self, outputs: Sequence[float]) -> int:
         """The action closest to outputs that may lie between levels."""
@@ -34,7 +35,7 @@ class Actions:
         pairs = zip(self._levels, outputs, strict=True)
         return self._numbers[tuple(min(levels, key=lambda x: abs(x - output)) for levels, output in pairs)]
 
-    def nearest_among(self, action: int, allowed: int) -> int:
+    def _nearest_among(self, action: int, allowed: int) -> int:
         """The allowed action that is the fewest levels away from this one."""
         steps = np.array(np.unravel_index(np.arange(self.count), [len(levels) for levels in self._levels]))
         distance = np.abs(steps - steps[:, [action]]).sum(axis=0)
