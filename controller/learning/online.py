@@ -16,6 +16,7 @@ from qloop.controller.log import LIMITED, LINKED, TERMINAL, TRUNCATED
 from qloop.controller.rig.schema import Rig
 
 _KEPT = ("rule", "steps", "low", "high")  # of the scheme, in a snapshot
+_NO_LESSON = (NOWHERE, 0, 0.0, 0)
 
 
 @kernel
@@ -46,29 +47,37 @@ def _learn(table: Records, scheme: Record, y: int, v: int, cost: float, flags: i
         entry.changed = scheme.steps
 
 
+@kernel
+def _step(table: Records, schemes: Records, y: int, v: int, cost: float, flags: int, x: int, die: float) -> int:
+    """Learn from the last tick and choose for this one, since a call costs more than either."""
+    if y != NOWHERE:
+        _learn(table, schemes[0], y, v, cost, flags)
+    return NOWHERE if x == NOWHERE else explore(table, schemes[0], x, die)
+
+
 class OnlineLearner(BinnedLearner):
     def __init__(self, rig: Rig, seed: int) -> None:
         super().__init__(rig, seed)
         self._table = np.zeros((self.cells, self.actions.count), ENTRY)
-        self._scheme = make_scheme(rig.learning, self.discount)
-        self._scheme["endless"] = not (
-            rig.environment or rig.cost_expression is None or (rig.episode and rig.episode.done)
-        )
+        self._schemes = make_scheme(rig.learning, self.discount)
+        self._scheme = self._schemes[0]
+        may_end = rig.environment or rig.cost_expression is None or (rig.episode and rig.episode.done)
+        self._scheme["endless"] = not may_end
         self._random = random.Random(seed).random
         self._masks: dict[int, int] = {}  # what each visited row of the table now allows
-        self._x = 0
-        spare = np.ones((1, 1), ENTRY)
-        explore(spare, self._scheme, 0, 0.0)
-        _learn(spare, self._scheme, 0, 0, 0.0, TERMINAL)
+        self._x, self._lesson = 0, _NO_LESSON
+        self._catch_up()  # warms the kernel
 
     def choose(self, values: Values, allowed: int) -> int:
         self._x = x = self._encode(values)
         if self._masks.get(x) != allowed:
+            self._catch_up()
             self._masks[x], self._table["allowed"][x] = allowed, self.actions.mask(allowed)
-        return explore(self._table, self._scheme, x, self._random())
+        (y, v, cost, flags), self._lesson = self._lesson, _NO_LESSON
+        return _step(self._table, self._schemes, y, v, cost, flags, x, self._random())
 
     def learn(self, cost: float, action: int, flags: int) -> None:
-        _learn(self._table, self._scheme, self._x, action, float(cost), flags)
+        self._lesson = (self._x, action, cost + 0.0, flags)
 
     def freeze(self) -> QFunction:
         return self._function(self._rows(*self._visited()), self._scheme["high"] / (1 - self.discount))
@@ -94,7 +103,12 @@ class OnlineLearner(BinnedLearner):
             facts["notes"].append(options.step_note(self.discount))
         return facts | {"rule": options.rule, "step_size_converges": options.step_converges(self.discount)}
 
+    def _catch_up(self) -> None:
+        lesson, self._lesson = self._lesson, _NO_LESSON
+        _step(self._table, self._schemes, *lesson, NOWHERE, 0.0)
+
     def _visited(self) -> tuple[Records, Records]:
+        self._catch_up()
         cells = np.sort(np.fromiter(self._masks, np.intp, len(self._masks)))
         return cells, self._table.take(cells, axis=0)
 

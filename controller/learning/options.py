@@ -35,8 +35,8 @@ class UpdateOptions(Section):
     def schedule(self, discount: float) -> tuple[StepSize, float]:
         """The step size and its parameter, with defaults filled in."""
         kind = self.step_size or ("1/n" if self.rule == "speedy" else "rescaled")
-        # With this rescaling the error of the first guess fades as 1/√n, no slower than the noise does.
-        usual = {"rescaled": min(1.0, 2 * (1 - discount)), "1/n": 1.0, "polynomial": 0.6, "constant": 0.1}
+        # With this rescaling the error of the first guess fades as 1/n; with 1/n itself, as 1/n^(1 − discount).
+        usual = {"rescaled": 1 - discount, "1/n": 1.0, "polynomial": 0.6, "constant": 0.1}
         return kind, self.step_parameter or usual[kind]
 
     def step_converges(self, discount: float) -> bool:

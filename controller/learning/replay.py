@@ -35,7 +35,7 @@ class ReplayLearner(BinnedLearner):
         self._x = self._allowed = 0
         self.prepare(realtime=False)
         self._clear()
-        sweep.choose(self._states, self._pairs, self._edges, self._totals, self._row, 0, self.actions.mask(1), 0.0)
+        sweep.choose(self._states, self._pairs, self._edges, self._boxed, self._row, 0, self.actions.mask(1), 0.0)
         self.learn(0.0, 0, TERMINAL)
         self._solve(1)
         self._clear()
@@ -49,7 +49,7 @@ class ReplayLearner(BinnedLearner):
         cell = self._encode(values)
         self._x, self._allowed = self._numbers.get(cell) or self._meet(cell), allowed
         mask, die = self.actions.mask(allowed), self._random()
-        return sweep.choose(self._states, self._pairs, self._edges, self._totals, self._row, self._x, mask, die)
+        return sweep.choose(self._states, self._pairs, self._edges, self._boxed, self._row, self._x, mask, die)
 
     def learn(self, cost: float, action: int, flags: int) -> None:
         x = 0 if flags & TERMINAL else self._x
@@ -57,7 +57,7 @@ class ReplayLearner(BinnedLearner):
             self._masks[x] |= self._allowed
             self._pairs["allowed"][x] |= self.actions.mask(self._allowed)
         self._solved, self._age = None, self._age + 1
-        memory = self._states, self._pairs, self._edges, self._totals, self._row
+        memory = self._states, self._pairs, self._edges, self._boxed, self._row
         income = self._income + HEAD_START / (self._age + 2000)
         if sweep.learn(*memory, x, action, float(cost), flags, income, self._burst) == len(self._edges):
             self._edges = _grown(self._edges)
@@ -82,12 +82,13 @@ class ReplayLearner(BinnedLearner):
     def snapshot(self) -> Arrays:
         states, edges = self._totals["states"], self._totals["edges"]
         parts = {"states": self._states[:states], "pairs": self._pairs[:states], "edges": self._edges[:edges]}
-        return {name: part.copy() for name, part in parts.items()} | {"totals": np.array([self._totals])}
+        return {name: part.copy() for name, part in parts.items()} | {"totals": self._boxed.copy()}
 
     def restore(self, arrays: Arrays) -> None:
         kinds = {"states": STATE, "pairs": PAIR, "edges": EDGE}
         self._states, self._pairs, self._edges = (_grown(arrays[name], kind) for name, kind in kinds.items())
-        self._totals = arrays["totals"].astype(TOTALS)[0]
+        self._boxed = arrays["totals"].astype(TOTALS)  # an array reaches a kernel sooner than a bare record
+        self._totals = self._boxed[0]
         self._numbers = {cell: x for x, cell in enumerate(arrays["states"]["cell"].tolist()) if x}
         self._masks = [0] * len(arrays["states"])  # what is known to be in `_pairs` already
         self._age = int(self._totals["steps"])

@@ -12,23 +12,27 @@ from qloop.controller.log import LIMITED, LINKED, TERMINAL, TRUNCATED
 
 NEGLIGIBLE = 1e-3  # a change of value, relative to the spread of the costs
 OPTIMISM = 0.7  # standard errors in an action's favour
-QUOTA = 0.5  # roaming seeks any pair with fewer trials than this times the root of the mean
-OUTING = 100.0  # steps of roaming at a time
+QUOTA = 1.5  # roaming seeks any pair with fewer trials than this times the root of the mean
+EARLY_QUOTA = 1 / 6  # or, while that is less, this times the mean
+OUTING = 100.0  # steps of roaming at a time, to begin with
+FIND = 20.0  # more steps for each pair that it tries for the first time
 
 
 @kernel
 def choose(
-    states: Records, pairs: Records, edges: Records, totals: Record, row: Records, x: int, allowed: Bools, die: float
+    states: Records, pairs: Records, edges: Records, boxed: Records, row: Records, x: int, allowed: Bools, die: float
 ) -> int:
     """An untried action if there is one; else that with the greatest lure or, while roaming, the greatest novelty.
 
     The lure rests on the costs seen so far. Roaming pays them no heed, so it finds a prize of any size however
     far off. Its share of the steps dwindles, but never to nothing.
     """
+    totals = boxed[0]
     spread, root = totals.high - totals.low, math.sqrt((totals.steps + 1) / (totals.tried + 1))
-    totals.leave = min(totals.leave + min(0.5, 1 / root), OUTING)
-    totals.roaming = totals.leave >= (0 if totals.roaming else OUTING)
-    roam = totals.roaming and states[x].novelty * QUOTA * root > 1
+    outing = OUTING + math.sqrt(totals.steps)
+    totals.leave = min(totals.leave + min(0.5, math.sqrt((totals.tried + OUTING) / (totals.steps + 1))), outing)
+    totals.roaming = totals.leave >= (0 if totals.roaming else outing)
+    roam = totals.roaming and states[x].novelty * root * min(QUOTA, EARLY_QUOTA * root) > 1
     totals.leave -= roam
     roam = roam or spread == 0
     average(states, pairs, edges, totals, row, x)
@@ -38,7 +42,7 @@ def choose(
         if not allowed[u]:
             continue
         score = row[u].novelty if roam else row[u].lure + OPTIMISM * row[u].doubt
-        if not pairs[x, u].weight and row[u].novelty:
+        if (not pairs[x, u].weight or pairs[x, u].improving) and row[u].novelty:
             score = math.inf
         if not ties or score > most + close:
             chosen, most, ties = u, score, 1
@@ -46,6 +50,8 @@ def choose(
             ties += 1
             die *= ties
             chosen, die = (u, die) if die < 1 else (chosen, (die - 1) / (ties - 1))
+    if roam and not pairs[x, chosen].weight:
+        totals.leave += FIND
     return chosen
 
 
@@ -54,7 +60,7 @@ def learn(
     states: Records,
     pairs: Records,
     edges: Records,
-    totals: Record,
+    boxed: Records,
     row: Records,
     y: int,
     action: int,
@@ -67,6 +73,7 @@ def learn(
 
     Sweeping earns `income` at each step and may save up to `burst`.
     """
+    totals = boxed[0]
     x, u = totals.state, totals.action
     linked = flags & LINKED != 0 and x != 0
     if linked:
@@ -80,6 +87,8 @@ def learn(
     totals.state, totals.action = 0 if flags & (TERMINAL | TRUNCATED) else y, action
     totals.credit = min(totals.credit + income, burst)
     if y:
+        if not states[y].arrivals:
+            states[y].value = worst_value(totals)
         states[y].arrivals += 1
         back_up(states, pairs, edges, totals, row, y)
         if not linked:
@@ -89,6 +98,7 @@ def learn(
     if x:
         target = cost + totals.discount * states[y].value
         back_up(states, pairs, edges, totals, row, x)
+        pairs[x, u].improving = False
         deviation = math.sqrt(row[u].variance)
         if linked and not pairs[x, u].limited and deviation > 1e-6 * (totals.high - totals.low):
             watch_for_drift(pairs[x, u], edges, totals, (target - row[u].q) / deviation)

@@ -33,6 +33,7 @@ PAIR = record_type(
     fall="f4",
     outgoing="i4",  # its first edge
     allowed="?",
+    improving="?",  # its latest outcomes were surprisingly good, so it is tried again at once
 )
 EDGE = record_type(
     weight="f8",
@@ -64,6 +65,7 @@ TOTALS = record_type(
 )
 
 BET = 0.4  # drift of more than half this many standard deviations is found
+HINT = 1.4  # evidence that is worth following up
 ALARM = 13.0  # a steady pair raises one false alarm in about exp(ALARM) transitions
 KEPT = 0.125  # of a pair's weight at each alarm
 
@@ -103,6 +105,7 @@ def watch_for_drift(pair: Record, edges: Records, totals: Record, z: float) -> N
     square, fair = (BET * z) ** 2 / 2, 1 + BET**2 / 2
     pair.rise = max(0.0, pair.rise + math.log((1 + BET * z + square) / fair))
     pair.fall = max(0.0, pair.fall + math.log((1 - BET * z + square) / fair))
+    pair.improving = z < -1 and pair.fall > HINT
     if max(pair.rise, pair.fall) < ALARM:
         return
     totals.alarms += 1

@@ -34,8 +34,7 @@ def update(table: Records, ahead: Records, scheme: Record, x: int, u: int, cost:
         best = ahead[y, greedy(ahead, y, side)]
         following = best.q - side * best.other
         if rule == entries.SPEEDY:
-            was = ahead[y, greedy(ahead, y, -1.0)]
-            momentum = (1 - 2 * step) * scheme.discount * (following - (was.q - was.other))
+            momentum = (1 - 2 * step) * scheme.discount * _recent_change(ahead, y, entry.visits)
     target: float = cost + scheme.discount * following
     error = target - (entry.q + side * entry.other)
     change = step * error + momentum
@@ -68,6 +67,18 @@ def step_size(scheme: Record, n: float) -> float:
     if scheme.step_size == entries.CONSTANT:
         return parameter
     return math.pow(n, -parameter) if scheme.step_size == entries.POLYNOMIAL else 1 / (1 + parameter * (n - 1))
+
+
+@kernel
+def _recent_change(table: Records, y: int, n: float) -> float:
+    """For speedy Q: how far the value of y has moved since the update before a pair's nth.
+
+    Only its last change is kept, so that is multiplied by how much more often y is updated. In synchronous sweeps
+    the factor is 1.
+    """
+    now, was = table[y, greedy(table, y, 0.0)], table[y, greedy(table, y, -1.0)]
+    change: float = (now.q - (was.q - was.other)) * (now.visits / (n - 1) if n > 1 else 1.0)
+    return change
 
 
 @kernel

@@ -55,7 +55,7 @@ def in_sweeps(table: Records, ahead: Records, scheme: Record, dice: Dice, pairs:
     for begin in range(0, len(luck), len(pairs)):
         for x in range(table.shape[0]):
             for u in range(table.shape[1]):
-                ahead[x, u].q, ahead[x, u].other = table[x, u].q, table[x, u].other
+                ahead[x, u] = table[x, u]
         at_pairs(table, ahead, scheme, dice, pairs, luck[begin : begin + len(pairs)])
 
 

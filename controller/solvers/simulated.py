@@ -10,7 +10,7 @@ from qloop.controller.learning.entries import ENTRY, FIXED, Record, Records, mak
 from qloop.controller.learning.jit import kernel
 from qloop.controller.learning.options import UpdateOptions
 from qloop.controller.learning.update import step_size
-from qloop.controller.rig.load import _explain as explain
+from qloop.controller.rig.load import explain
 from qloop.controller.solvers import sampling as kernels
 from qloop.controller.solvers.solution import Path, Solution, as_costs, chances
 from qloop.drivers.errors import InputError, suggest
@@ -61,7 +61,7 @@ def q_learning(
     if improve_every and sampling == "trajectory":
         raise InputError("a greedy trajectory would not visit every pair; give improve_every another sampling")
 
-    run = _Run(mdp, make_scheme(chosen, mdp.discount), sampling, frequencies, horizon, seed)
+    run = _Run(mdp, make_scheme(chosen, mdp.discount)[0], sampling, frequencies, horizon, seed)
     run.table["q"] = np.where(mdp.allowed, as_costs(mdp, initial), 0.0)
     target = None if policy is None else chances(mdp, policy)
     if evaluates:

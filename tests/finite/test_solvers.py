@@ -6,6 +6,7 @@ import pytest
 import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.finite import peer_q, random_tables
 
 from qloop.controller.learning.options import UpdateOptions
 from qloop.controller.solvers.exact import optimistic_policy_iteration, policy_evaluation, q_value_iteration
@@ -14,7 +15,6 @@ from qloop.controller.solvers.simulated import q_learning, td_evaluation
 from qloop.controller.solvers.solution import bellman, error_norm
 from qloop.drivers.errors import InputError
 from qloop.sim.mdp import MDP
-from support.finite import peer_q, random_tables
 
 EXACT = {
     "synchronous": q_value_iteration,
