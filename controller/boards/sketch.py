@@ -9,6 +9,7 @@ import jinja2
 
 from qloop.controller.boards.facts import board_limits, board_name, board_patience
 from qloop.controller.boards.wiring import wiring
+from qloop.controller.export.files import replacing
 from qloop.controller.rig.load import RigSource, load_rig
 from qloop.controller.rig.schema import Rig
 from qloop.controller.safety.limits import require_limits
@@ -21,11 +22,21 @@ LARGEST = 1e37  # a board's floats have 32 bits
 
 
 def write_sketch(
-    rig: RigSource, folder: str | os.PathLike[str], *, micropython: bool = False, force: bool = False
+    rig: RigSource,
+    folder: str | os.PathLike[str],
+    *,
+    micropython: bool = False,
+    force: bool = False,
+    policy: str | os.PathLike[str] | None = None,
+    max_bytes: int | None = None,
+    max_loss: float = 3.0,
 ) -> dict[str, Any]:
     """Write the firmware into `folder`. A main file that differs, as one with edits does, is kept unless `force`.
 
     Returns the `main` file, all the `files`, and the signals with no pin, whose code is `unfinished`.
+
+    With a run as `policy` the board needs no host. Its `table` is shrunk to fit an Uno or `max_bytes`, unless that
+    loses over `max_loss` percent, and the setpoints with no value are `unset`.
     """
     rig, folder = load_rig(rig), Path(folder)
     if rig.device.driver != "serial":
@@ -40,17 +51,32 @@ def write_sketch(
     else:
         main = folder / f"{folder.resolve().name}.ino"  # the Arduino tools want the folder's name
         library = {folder / it.name: it for it in sorted(FIRMWARE.glob("Qloop/src/*"))}
-    text = render(rig, "main.py.j2" if micropython else "sketch.ino.j2").encode()
+    contents = {path: it.read_bytes() for path, it in library.items()}
+    facts: dict[str, Any] = {}
+    module = folder / ("policy.py" if micropython else "policy.h")
+    if policy is not None:
+        from qloop.controller.boards.alone import policy_aboard
+
+        wiring(rig)  # a wrong pin is refused before the slow part
+        source, more, facts = policy_aboard(rig, policy, micropython, max_bytes, max_loss)
+        contents[module] = source.encode()
+        text = render(rig, "alone.py.j2" if micropython else "alone.ino.j2", **more).encode()
+    elif max_bytes is not None:
+        raise InputError("--max-bytes is the room for a policy's table; give --policy RUN too")
+    else:
+        text = render(rig, "main.py.j2" if micropython else "sketch.ino.j2").encode()
     try:
         if not force and main.exists() and main.read_bytes() != text:
             raise InputError(f"{main} exists and differs; choose another folder, or give --force to replace it")
-        for path, content in ({main: text} | {path: it.read_bytes() for path, it in library.items()}).items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
+        if not force and module in contents and module.exists() and b"Written by qloop" not in module.read_bytes():
+            raise InputError(f"{module} exists and is not qloop's; choose another folder, or give --force")
+        for path, content in ({main: text} | contents).items():
+            with replacing(path) as file:
+                file.write(content)
     except OSError as error:
         raise InputError(f"cannot write {error.filename}: {error.strerror}; choose another folder") from None
     unfinished = [wire.name for wires in wiring(rig) for wire in wires if wire.pin is None]
-    return {"main": str(main), "files": [str(path) for path in (main, *library)], "unfinished": unfinished}
+    return {"main": str(main), "files": [str(path) for path in (main, *contents)], "unfinished": unfinished} | facts
 
 
 def render(rig: Rig, template: str, **more: Any) -> str:

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 import typer
 
 from qloop.controller.cli import options
+from qloop.controller.cli.tables import MaxBytesOption, MaxLossOption, describe_table
 
 
 def command(
@@ -11,6 +12,11 @@ def command(
     out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder to write.")],
     micropython: Annotated[bool, typer.Option("--micropython", help="Write main.py, not an Arduino sketch.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace a main file that differs.")] = False,
+    policy: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Control with this run's policy, and no host.")
+    ] = None,
+    max_bytes: MaxBytesOption = None,
+    max_loss: MaxLossOption = 3.0,
     settings: options.SetOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
@@ -23,7 +29,27 @@ def command(
             names = ", ".join(result["unfinished"])
             lines.append(f"No pin is given for {names}: add one to the rig, or fill in the places marked YOUR CODE.")
         flash = "Copy the folder's contents to the board and reset it" if micropython else "Upload it"
+        if policy:
+            return "\n".join([*lines, *_describe_policy(result), f"{flash}: it needs no host."])
         return "\n".join([*lines, f"{flash}, then: qloop check {rig} --port PORT"])
 
-    result = write_sketch(options.rig_from(rig, settings), out, micropython=micropython, force=force)
+    with options.aside():
+        result = write_sketch(
+            options.rig_from(rig, settings),
+            out,
+            micropython=micropython,
+            force=force,
+            policy=policy,
+            max_bytes=max_bytes,
+            max_loss=max_loss,
+        )
     options.show(result, as_json, describe)
+
+
+def _describe_policy(result: dict[str, Any]) -> list[str]:
+    lines = [f"The table {describe_table(result['table'])}"]
+    lines += [
+        f"{name} has no value, so the outputs stay safe: give --set setpoints.{name}.value=N, or fill in YOUR CODE."
+        for name in result["unset"]
+    ]
+    return lines + ["The policy was learned on a simulator, not on this device."] * result["simulated"]

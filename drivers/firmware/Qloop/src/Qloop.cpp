@@ -49,16 +49,31 @@ void Board::begin(Stream &stream) {
   stream_ = &stream;
 }
 
-void Board::poll() {
+void Board::tend() {
   if (!polled_) startWatchdog();
   polled_ = true;
   feedWatchdog();
   uint32_t now = millis();
-  if (now - heard_ >= expiry_) cut(EXPIRED);
   if (now - watched_ >= WATCH_EVERY) {
     watched_ = now;
     watch();
   }
+}
+
+bool Board::ready() {
+  bool wasCut = fault_;
+  fault_ = NONE;
+  return !wasCut && !tripped();
+}
+
+void Board::apply(const float *values) {
+  for (int i = 0; i < actuatorCount_; i++) drive(i, tripped() ? actuators_[i].safe : values[i]);
+}
+
+void Board::poll() {
+  uint32_t now = millis();
+  if (now - heard_ >= expiry_) cut(EXPIRED);
+  tend();
   // One line at most, so that a flood of bytes cannot hold off the checks above.
   for (uint8_t budget = LONGEST; budget && stream_->available() > 0; budget--) {
     char byte = stream_->read();

@@ -41,6 +41,11 @@ class Board {
 
   void makeSafe();
 
+  // With no host, call tend() in place of poll(): it keeps the watchdog and the limits, and nothing expires.
+  void tend();
+  bool ready();                     // false while a limit is tripped, and once after one has cut the outputs
+  void apply(const float *values);  // one for each actuator; the safe ones while a limit is tripped
+
  private:
   enum Refusal : uint8_t { NONE, BAD, BOOT, EXPIRED, LIMIT, RANGE };
   static const uint8_t LONGEST = 63;  // bytes of a line without its end
