@@ -169,7 +169,7 @@ def cpu_seconds(function, *arguments, **more):
 class Wide(gymnasium.Env):
     """Each pair leads to one of three states that lie anywhere."""
 
-    observation_space, action_space = gymnasium.spaces.Discrete(100_000), gymnasium.spaces.Discrete(4)
+    observation_space, action_space = gymnasium.spaces.Discrete(100_000), gymnasium.spaces.Discrete(6)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -187,7 +187,7 @@ def memory(steps):
         facts = run("gym:Wide-v0", folder, steps=steps)["learner"]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
     print(
-        f"replay on 100,000 states, {steps:,} steps: {facts['states_seen']:,} seen, {peak:.0f} MB at the peak, "
+        f"replay on 100,000 states and 6 actions, {steps:,} steps: {facts['states_seen']:,} seen, {peak:.0f} MB at the peak, "
         f"{time.process_time():.0f} s, Q within {facts['error_bound']:.2g} on the observed model"
     )
 
@@ -208,7 +208,7 @@ def main():
     if arguments.only in (None, "speed"):
         table_speed()
     if arguments.only == "memory":
-        memory(arguments.steps or 600_000)
+        memory(arguments.steps or 1_000_000)
     elif arguments.only is None:  # in a process of its own, so that the peak is its own
         subprocess.run([sys.executable, __file__, "--only", "memory"], check=True)
 

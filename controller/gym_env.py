@@ -50,7 +50,9 @@ class RigEnv(gymnasium.Env[Any, Any]):
         self._sim, self._port, self._given = sim, port, device
         self._repeatable = device is None and (sim or not names_hardware(with_port(rig, port)))
         arguments = {"rig": rig, "sim": sim, "port": port}
-        self.spec = EnvSpec("qloop/Rig-v0", type(self), nondeterministic=not self._repeatable, kwargs=arguments)
+        self.spec = EnvSpec(
+            "qloop/Rig-v0", f"{__name__}:RigEnv", nondeterministic=not self._repeatable, kwargs=arguments
+        )
         self._loop: Loop | None = None
         self._close_device = weakref.finalize(self, device.close) if device else None
         self._running = self._closed = False

@@ -133,7 +133,7 @@ def distribution(name: str, weights: ArrayLike, shape: tuple[int, ...]) -> Float
     array = _shaped(name, weights, shape, 1.0)
     if not ((array >= 0).all() and 0 < array.sum() < np.inf):
         raise InputError(f"{name} must be finite weights, none negative and not all zero")
-    return array / float(array.sum())
+    return np.asarray(array / array.sum())
 
 
 def numbers(name: str, given: Any) -> Floats:

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from qloop.controller.learning.grid import Ints
 from qloop.controller.learning.jit import kernel
 from qloop.controller.log import Floats
 
@@ -15,8 +15,8 @@ class Model(NamedTuple):
     """Edge e leads from pair `pair[e]` (state × actions + action) to state `target[e]`."""
 
     cost: Floats  # expected, by state and action; infinite where the action is not allowed
-    pair: Ints
-    target: Ints
+    pair: NDArray[np.integer]
+    target: NDArray[np.integer]
     weight: Floats  # the probability times the discount; an edge that ends the task may be left out
 
 
@@ -39,7 +39,8 @@ def settle(
     A state with no action keeps its value. Returns a bound on the residual, max |FQ − Q|, and the sweeps made.
     """
     acting = np.array([model.cost[x].min() < np.inf for x in range(len(values))])
-    kept = np.zeros(model.cost.size)
+    kept = q.reshape(-1)  # q is free until the first sweep
+    kept[:] = 0.0
     for e in range(len(model.pair)):
         kept[model.pair[e]] += model.weight[e] * acting[model.target[e]]
     endless = np.all((model.cost.reshape(-1) == np.inf) | (kept > discount * (1 - 1e-9)))
@@ -55,7 +56,7 @@ def settle(
                     best = min(best, q[x, u])
                 low, high, values[x] = min(low, best - values[x]), max(high, best - values[x]), best
                 size = max(size, abs(best))
-        residual = discount * max(-low, high, 0.0)
+        residual = discount * max(0.0, -low, high)
         if residual <= max(tolerance * (1 - discount), ROUNDING * size):
             break
         # In a task that never ends, a move that all values share would go on, shrinking by the discount each

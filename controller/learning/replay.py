@@ -7,12 +7,12 @@ import numpy as np
 
 from qloop.controller.learning import sweep
 from qloop.controller.learning.appraisal import APPRAISAL, worst_value
-from qloop.controller.learning.bellman import Model, settle
+from qloop.controller.learning.bellman import settle
 from qloop.controller.learning.binned import BinnedLearner, Rows, limit_charge
 from qloop.controller.learning.entries import Records
 from qloop.controller.learning.learner import Values
 from qloop.controller.learning.qfunction import Arrays, QFunction
-from qloop.controller.learning.tally import EDGE, PAIR, STATE, TOTALS
+from qloop.controller.learning.tally import EDGE, PAIR, STATE, TOTALS, observed_model
 from qloop.controller.log import TERMINAL, Log
 from qloop.controller.rig.schema import Rig
 
@@ -26,8 +26,18 @@ FREEZE_WORK = 1e8
 ABSORB_WORK = 3e9
 PRECISION = 1e-7  # of a frozen Q, relative to the spread of the costs
 
+_PARTS = {"states": STATE, "pairs": PAIR, "edges": EDGE, "totals": TOTALS}
+
 
 class ReplayLearner(BinnedLearner):
+    _states: Records
+    _pairs: Records
+    _edges: Records
+    _boxed: Records
+    _masks: list[int]  # by state, the allowed actions that are known to be marked in `_pairs`
+    _age: int
+    _solved: tuple[Rows, float] | None
+
     def __init__(self, rig: Rig, seed: int) -> None:
         super().__init__(rig, seed)
         self._random = random.Random(seed).random
@@ -80,25 +90,32 @@ class ReplayLearner(BinnedLearner):
         return facts
 
     def snapshot(self) -> Arrays:
-        states, edges = self._totals["states"], self._totals["edges"]
-        parts = {"states": self._states[:states], "pairs": self._pairs[:states], "edges": self._edges[:edges]}
-        return {name: part.copy() for name, part in parts.items()} | {"totals": self._boxed.copy()}
+        """One array for each field, so that storing them takes little memory at a time."""
+        parts = dict(zip(_PARTS, (*self._used(), self._boxed), strict=True))
+        return {f"{name}.{field}": part[field].copy() for name, part in parts.items() for field in _fields(name)}
 
     def restore(self, arrays: Arrays) -> None:
-        kinds = {"states": STATE, "pairs": PAIR, "edges": EDGE}
-        self._states, self._pairs, self._edges = (_grown(arrays[name], kind) for name, kind in kinds.items())
-        self._boxed = arrays["totals"].astype(TOTALS)  # an array reaches a kernel sooner than a bare record
-        self._totals = self._boxed[0]
-        self._numbers = {cell: x for x, cell in enumerate(arrays["states"]["cell"].tolist()) if x}
-        self._masks = [0] * len(arrays["states"])  # what is known to be in `_pairs` already
-        self._age = int(self._totals["steps"])
-        self._solved: tuple[Rows, float] | None = None
+        parts = [np.zeros(arrays[f"{name}.{_fields(name)[0]}"].shape, kind) for name, kind in _PARTS.items()]
+        for name, part in zip(_PARTS, parts, strict=True):
+            for field in _fields(name):
+                part[field] = arrays[f"{name}.{field}"]
+        self._take(*parts)
 
     def _clear(self) -> None:
-        totals = np.zeros(1, TOTALS)
-        totals["discount"], totals["states"], totals["edges"] = self.discount, 1, 1
-        pairs = np.zeros((1, self.actions.count), PAIR)
-        self.restore({"states": np.zeros(1, STATE), "pairs": pairs, "edges": np.zeros(1, EDGE), "totals": totals})
+        boxed = np.zeros(1, TOTALS)
+        boxed["discount"], boxed["states"], boxed["edges"] = self.discount, 1, 1
+        self._take(np.zeros(1, STATE), np.zeros((1, self.actions.count), PAIR), np.zeros(1, EDGE), boxed)
+
+    def _take(self, states: Records, pairs: Records, edges: Records, boxed: Records) -> None:
+        self._states, self._pairs, self._edges = _grown(states), _grown(pairs), _grown(edges)
+        self._boxed, self._totals = boxed, boxed[0]  # an array reaches a kernel sooner than a bare record
+        self._numbers = {cell: x for x, cell in enumerate(states["cell"].tolist()) if x}
+        self._masks = [0] * len(states)
+        self._age, self._solved = int(self._totals["steps"]), None
+
+    def _used(self) -> tuple[Records, Records, Records]:
+        states, edges = self._totals["states"], self._totals["edges"]
+        return self._states[:states], self._pairs[:states], self._edges[:edges]
 
     def _meet(self, cell: int) -> int:
         self._numbers[cell] = x = len(self._masks)
@@ -115,14 +132,9 @@ class ReplayLearner(BinnedLearner):
     def _solve(self, work: float) -> tuple[Rows, float]:
         """Q on the observed model, finished from where sweeping has got to, and its Bellman residual."""
         totals, spread = self._totals, self._totals["high"] - self._totals["low"]
-        states, pairs = self._states[: totals["states"]], self._pairs[: totals["states"]]
-        edges, visits = self._edges[1 : totals["edges"]], pairs["weight"] * pairs["allowed"]
-        pair = edges["source"].astype(np.int64) * self.actions.count + edges["action"]
-        probability = edges["weight"] / pairs["weight"].ravel()[pair]
-        cost = np.bincount(pair, probability * edges["cost"], visits.size).reshape(visits.shape)
-        cost = cost + limit_charge(spread, self.discount) * pairs["limited"].astype(np.float64)
-        cost[visits == 0] = np.inf
-        model = Model(cost, pair, edges["target"].astype(np.int64), self.discount * probability)
+        states, pairs, edges = self._used()
+        model = observed_model(pairs, edges, self.discount, limit_charge(spread, self.discount))
+        visits = pairs["weight"] * pairs["allowed"]
         values, q = np.where(visits.any(axis=1), states["value"], worst_value(totals)), np.empty(visits.shape)
         values[0] = 0.0
         sweeps = int(work / (len(edges) + 2 * visits.size))
@@ -131,8 +143,12 @@ class ReplayLearner(BinnedLearner):
         return Rows(*(part[1:] for part in rows)), residual
 
 
-def _grown(records: Records, kind: np.dtype[Any] | None = None) -> Records:
+def _fields(part: str) -> tuple[str, ...]:
+    return _PARTS[part].names or ()
+
+
+def _grown(records: Records) -> Records:
     """A copy with room for half as many again. The system gives memory only to the part that gets used."""
-    larger = np.zeros((len(records) * 3 // 2 + 64, *records.shape[1:]), kind or records.dtype)
+    larger = np.zeros((len(records) * 3 // 2 + 64, *records.shape[1:]), records.dtype)
     larger[: len(records)] = records
     return larger

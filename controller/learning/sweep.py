@@ -135,15 +135,16 @@ def back_up(states: Records, pairs: Records, edges: Records, totals: Record, row
     e, flow, stay = state.incoming, 0.0, 0.0
     while e:
         edge = edges[e]
-        pair, before = pairs[edge.source, edge.action], states[edge.source]
+        source, u = divmod(edge.pair, len(row))
+        pair, before = pairs[source, u], states[source]
         probability = edge.weight / pair.weight
-        if edge.source == x:
+        if source == x:
             stay += pair.chance * probability
         else:
             flow += before.flow * pair.chance * probability
             before.urgency += moved * probability
             if before.urgency > NEGLIGIBLE:
-                promote(states, totals, edge.source)
+                promote(states, totals, source)
         e, work = edge.next_in, work + 1
     state.flow = (state.starts / max(1, totals.starts) + discount * flow) / (1 - discount * min(stay, 1.0))
     totals.credit -= work

@@ -6,6 +6,9 @@ task and has no actions; edge 0 ends a list.
 
 import math
 
+import numpy as np
+
+from qloop.controller.learning.bellman import Model
 from qloop.controller.learning.entries import Record, Records, record_type
 from qloop.controller.learning.jit import kernel
 
@@ -38,8 +41,7 @@ PAIR = record_type(
 EDGE = record_type(
     weight="f8",
     cost="f8",  # the mean
-    source="i4",
-    action="i4",
+    pair="i4",  # state × actions + action
     target="i4",
     next_out="i4",
     next_in="i4",
@@ -80,7 +82,7 @@ def count(states: Records, pairs: Records, edges: Records, totals: Record, cost:
     if not e:
         e, totals.edges = totals.edges, totals.edges + 1
         edge = edges[e]
-        edge.source, edge.action, edge.target, edge.cost = totals.state, totals.action, y, cost
+        edge.pair, edge.target, edge.cost = totals.state * pairs.shape[1] + totals.action, y, cost
         edge.next_out, edge.next_in = pair.outgoing, states[y].incoming
         pair.outgoing = states[y].incoming = e
     edge = edges[e]
@@ -93,6 +95,21 @@ def count(states: Records, pairs: Records, edges: Records, totals: Record, cost:
     surprise = cost - edge.cost
     edge.cost += surprise / edge.weight
     pair.scatter += surprise * (cost - edge.cost)
+
+
+@kernel
+def observed_model(pairs: Records, edges: Records, discount: float, charge: float) -> Model:
+    """The MDP that the counts describe. An action that is untried, or was never allowed, is ruled out."""
+    flat, edges = pairs.reshape(-1), edges[1:]
+    cost, weight = np.empty(len(flat)), np.empty(len(edges))
+    source, target = np.empty(len(edges), np.int32), np.empty(len(edges), np.int32)
+    for i, pair in enumerate(flat):
+        cost[i] = charge * pair.limited if pair.allowed and pair.weight else np.inf
+    for e, edge in enumerate(edges):
+        probability = edge.weight / flat[edge.pair].weight
+        source[e], target[e], weight[e] = edge.pair, edge.target, discount * probability
+        cost[edge.pair] += probability * edge.cost
+    return Model(cost.reshape(pairs.shape), source, target, weight)
 
 
 @kernel

@@ -40,7 +40,7 @@ def mean_ode(
     def slope(time: float, entries: Floats) -> Floats:
         q[allowed] = entries
         look_ahead(model, state_values(q, chance), q)
-        return rates * (q[allowed] - entries)
+        return np.asarray(rates * (q[allowed] - entries))
 
     # A constant step size runs the clock far beyond the point at which the solution comes to rest.
     distinct, which = np.unique(

@@ -66,7 +66,7 @@ def error_norm(q: ArrayLike, reference: ArrayLike, p: float = math.inf, weights:
     largest = float(errors.max())
     if p == math.inf or not 0 < largest < math.inf:
         return largest
-    return largest * float(share[counted] @ (errors / largest) ** p) ** (1 / p)
+    return largest * math.pow(share[counted] @ (errors / largest) ** p, 1 / p)
 
 
 def model_of(mdp: MDP) -> Model:

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
+from support.finite import learn
+from support.rigs import Scripted, heater
 
 from qloop.controller.devices import open_simulator
 from qloop.controller.gym_env import RigEnv
@@ -17,8 +19,6 @@ from qloop.controller.rig.load import load_rig
 from qloop.controller.run import run
 from qloop.drivers.clock import RealClock
 from qloop.drivers.errors import DeviceError, InputError, SafetyTrip
-from support.finite import learn
-from support.rigs import Scripted, heater
 
 
 class Echo(gymnasium.Env):
@@ -96,11 +96,8 @@ def test_any_space_can_be_read_and_driven(echo, space, count):
     assert len(rig.sensors) == len(rig.actuators) == count
     log = log_of(rig, 60)
     assert len(log.transitions) == 60 and len(np.unique(log.outputs, axis=0)) > 1
-    assert all(
-        low <= log.column(name).min() and log.column(name).max() <= high < 10
-        for name in rig.sensors
-        for low, high in [rig.ends(name)]
-    )
+    for name, sensor in rig.sensors.items():
+        assert sensor.ends[0] <= log.column(name).min() <= log.column(name).max() <= sensor.ends[1] < 10
 
 
 def test_a_mask_of_several_parts(echo):

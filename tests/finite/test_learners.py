@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.finite import World, finite_rig, learn, peer_q, q_of, random_tables, table_move
 
 from qloop.controller.learning.methods import make_learner
 from qloop.controller.log import FIRST, LIMITED, LINKED, TERMINAL, TRUNCATED
@@ -9,7 +10,6 @@ from qloop.controller.policy import Policy
 from qloop.controller.rig.load import load_rig
 from qloop.controller.run import run
 from qloop.drivers.errors import InputError
-from support.finite import World, finite_rig, learn, peer_q, q_of, random_tables, table_move
 
 both = pytest.mark.parametrize("method", ["online", "replay"])
 

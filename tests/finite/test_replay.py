@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
+from support.finite import World, finite_rig, learn, peer_q, q_of, random_tables, table_move
 
 from qloop.controller.devices import open_simulator
 from qloop.controller.learning.methods import make_learner
 from qloop.controller.rig.load import load_rig
 from qloop.controller.solvers.exact import policy_evaluation, q_value_iteration
 from qloop.sim.mdp import MDP
-from support.finite import World, finite_rig, learn, peer_q, q_of, random_tables, table_move
 
 
 def river(length, shift=0.0):

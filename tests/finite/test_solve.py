@@ -5,12 +5,12 @@ import re
 
 import numpy as np
 import pytest
+from support.finite import peer_q, random_tables
 
 from qloop.controller.solvers.solve import METHODS, solve
 from qloop.drivers.errors import InputError
 from qloop.sim.mdp import MDP
 from qloop.sim.mdp_file import load_mdp
-from support.finite import peer_q, random_tables
 
 P, R = random_tables(5, 2, seed=0)
 
@@ -76,7 +76,7 @@ def test_a_wrong_file_is_explained(arrays, message, tmp_path):
 def test_other_files_are_neither_read_nor_overwritten(tmp_path):
     (tmp_path / "notes.npz").write_text("hello")
     np.savez(tmp_path / "mdp.npz", P=P, R=R)
-    with pytest.raises(InputError, match="not an .npz"):
+    with pytest.raises(InputError, match=r"not an \.npz"):
         load_mdp(tmp_path / "notes.npz")
     with pytest.raises(InputError, match="No such file"):
         load_mdp(tmp_path / "absent.npz")
