@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import leastsq
+from scipy.signal import lfilter
 
 from qloop.controller.learning.grid import Ints
 from qloop.controller.learning.twin.process import model
-from qloop.controller.learning.twin.process.guess import DELAYS, guesses
+from qloop.controller.learning.twin.process.guess import DELAYS, guesses, stages
 from qloop.controller.learning.twin.process.model import Response
 from qloop.controller.learning.twin.process.record import Record
 from qloop.controller.log import Floats
@@ -17,7 +18,7 @@ from qloop.controller.log import Floats
 # In fitting, readings correct the twin so weakly that each prediction runs free for several periods, unless one
 # of these corrections leaves less than DISTURBED of the misfit.
 TIGHTER = ((0.15, 0.0075), (0.4, 0.05), (0.9, 0.2))
-DISTURBED, NEARLY = 0.6, 1.3
+DISTURBED, NEARLY = 0.7, 1.2
 ALIKE = 3.0  # rows that count as one, since their errors go together
 MOST_EVIDENCE = 300.0  # no model is exact, so a long log must not justify every refinement
 PRICE = 5.0  # of a parameter, in units of twice the log likelihood
@@ -57,12 +58,14 @@ class Fitter:
         pace = np.abs(min(starts, key=self._misfit).paths[:, model.GAIN]).sum()  # of the span, in a period
         pull = float(np.clip(4 * pace, 0.005, TIGHTER[0][0]))
         self._loose = pull, pull**2 / 3
-        best = self._best(starts)
+        trials = self._refine_all(starts)
         # Errors that persist are disturbances, not the response. Left in, they would bend the fit to follow them.
-        misfits = {each: self._record.rms(self._record.surprises(best.response, each)) for each in TIGHTER}
-        if min(misfits.values()) < DISTURBED * best.response.misfit:
+        found, rms = [trial.response for trial in trials], self._record.rms
+        misfits = {each: min(rms(self._record.surprises(it, each)) for it in found) for each in TIGHTER}
+        if min(misfits.values()) < DISTURBED * found[0].misfit:
             self._loose = next(each for each in TIGHTER if misfits[each] < NEARLY * min(misfits.values()))
-            best = self._best([best.response, *starts])
+            trials = self._refine_all(found)
+        best = trials[0]
         seen = {_form(best.response)}
         while len(seen) < budget:
             for start in self._neighbours(best.response):
@@ -96,9 +99,9 @@ class Fitter:
         spread = max(min(self._spread, self._misfit(start)), EXACT)
         weight = math.sqrt(self._evidence / len(rows)) / spread
         origin, steps, predicted, loose = theta[free], widths[free], np.empty(len(self._y)), np.array(self._loose)
-
-        zeros = free[(free >= model.BODY) & np.isin((free - model.BODY) % paths.shape[1], (model.DIRECT, model.SECOND))]
-        middles = (zeros - model.BODY) % paths.shape[1] == model.SECOND
+        columns = np.r_[np.full(model.BODY, -1), np.indices(start.paths.shape)[1].ravel()]
+        zeros = free[np.isin(columns[free], (model.DIRECT, model.SECOND))]
+        middles = columns[zeros] == model.SECOND
 
         def residuals(x: Floats) -> Floats:
             theta[free] = origin + (x - 1.0) * steps  # about 1, because differences are taken relative to x
@@ -119,15 +122,13 @@ class Fitter:
         score = 2 * self._evidence * math.log(misfit) + np.sum(errors[len(rows) :] ** 2) + PRICE * size
         if _slower_lag(body, paths, start.orders) is not None:  # the state is best estimated with the slowest last
             score += 0.5 * self._evidence
-        if _contrary(paths, start.orders):
-            score += 0.3 * self._evidence
-        return Trial(
-            replace(start, body=body, paths=paths, misfit=misfit * start.span, loose=self._loose), float(score)
-        )
+        found = replace(start, body=body, paths=paths, misfit=misfit * start.span, loose=self._loose)
+        return Trial(found, float(score + _contrary(found) * self._evidence))
 
-    def _best(self, starts: list[Response]) -> Trial:
+    def _refine_all(self, starts: list[Response]) -> list[Trial]:
+        """The best comes first."""
         self._spread = min(self._misfit(start) for start in starts)
-        return min(map(self.refine, starts), key=lambda trial: trial.score)
+        return sorted(map(self.refine, starts), key=lambda trial: trial.score)
 
     def _misfit(self, response: Response) -> float:
         return self._record.rms(self._record.surprises(response, self._loose)) / response.span
@@ -160,7 +161,7 @@ class Fitter:
         if self._prior and _form(self._prior) == _form(start):
             centre, firmness = _flat(self._prior), 8 * firmness
             firmness[model.LEAK] /= 8  # the surroundings change more readily than the device
-            firmness[model.SLOPE] = 1 / (0.4 * abs(centre[model.SLOPE]) + 0.002)
+            firmness[model.SLOPE] = 1 / (0.15 * abs(centre[model.SLOPE]) + 0.001)
         rows = [np.diag(firmness)[widths > 0]]
         for j, drives in enumerate(self._empty.paths[:, model.DRIVE :]):
             # Neighbouring slopes of the drive are alike, which also places a level that has not been tried.
@@ -211,11 +212,13 @@ def _slower_lag(body: Floats, paths: Floats, orders: Ints) -> int | None:
     return None
 
 
-def _contrary(paths: Floats, orders: Ints) -> bool:
-    """Whether an inverse response outlasts the lags by so much that the sign of the gain rests on little."""
-    j = np.argmax(np.abs(paths[:, model.GAIN]))
-    times = 1 / np.array(model.rates(paths[j])) * (np.arange(2) < orders[j])
-    return bool(times @ [-paths[j, model.DIRECT], paths[j, model.SECOND] - 1] > 1.3 * times.sum())
+def _contrary(response: Response) -> bool:
+    """Whether full drive first takes the reading most of the wrong way: then it is the gain that is wrong."""
+    j = np.argmax(np.abs(response.paths[:, model.GAIN]))
+    path = response.paths[j]
+    lags = tuple(1 / rate - 1 for rate in model.rates(path))
+    out, *_ = model.lag(path, (0.0, 0.0), *stages(np.ones(500), lags, float(np.clip(path[model.RING], 0, 1))))
+    return bool(abs(path[model.GAIN]) * lfilter([1.0], [1.0, -response.decay(0.5)], out).min() < -0.4)
 
 
 def _swapped(response: Response, column: int) -> Response:

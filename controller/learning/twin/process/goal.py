@@ -9,6 +9,7 @@ from qloop.controller.log import Floats
 from qloop.controller.rig.schema import Rig
 
 SAMPLES = 24
+MOST_TERMS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,11 +22,10 @@ class Goal:
     low: float  # over the setpoints' ranges
     high: float
 
-    def setpoints(self, rig: Rig, best: Any) -> dict[str, Any]:
-        """Setpoints at which this is the best reading."""
-        share = (best - (self.low + self.high) / 2) / ((self.high - self.low) or 1.0)
-        ends = {name: rig.ends(name) for name in self.weights}
-        return {name: (a + b) / 2 + np.sign(self.weights[name]) * share * (b - a) for name, (a, b) in ends.items()}
+    def setpoint(self, values: dict[str, Any], best: float) -> dict[str, float]:
+        """The value of its first setpoint at which this is the best reading, given the others."""
+        now = self.constant + sum(weight * values[name] for name, weight in self.weights.items())
+        return {name: values[name] + (best - now) / weight for name, weight in list(self.weights.items())[:1]}
 
 
 def goals_of(rig: Rig) -> list[Goal]:
@@ -36,9 +36,18 @@ def goals_of(rig: Rig) -> list[Goal]:
     return [_goal(rig, name) for name in mentioned if name in rig.tracked or not rig.tracked]
 
 
+def side_terms(rig: Rig, goal: Goal) -> list[str]:
+    """Setpoints that shape the cost otherwise than by moving a goal, such as a price or the width of a band."""
+    assert rig.cost_expression
+    aims = [*list(goal.weights)[:1], *(aim for sensor, aim in rig.tracked.items() if sensor != goal.sensor)]
+    named = [name for name in rig.setpoints if name in rig.cost_expression.names and name not in aims]
+    return [name for name in named if np.ptp(rig.ends(name))][:MOST_TERMS]
+
+
 def usual_values(rig: Rig) -> dict[str, Any]:
     """Every signal at a value that is typical, with tracked sensors on target."""
     values: dict[str, Any] = {name: sum(rig.ends(name)) / 2 for name in rig.names}
+    values |= {name: it.value for name, it in rig.setpoints.items() if it.value is not None}
     values |= {name: actuator.safe for name, actuator in rig.actuators.items()}
     return values | {name: values.get(str(aim), aim) for name, aim in rig.tracked.items()}
 

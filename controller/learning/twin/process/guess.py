@@ -13,7 +13,7 @@ from qloop.controller.log import Floats
 DELAYS = (*range(11), 12, 14, 17, 20, 24, 28, 33, 39, 46, 54, 64)
 _LAGS = (0.5, 1.5, 4.0, 10.0, 25.0, 60.0)
 _SWINGS = ((0.04, 0.2), (0.08, 0.2), (0.15, 0.2), (0.3, 0.2), (0.6, 0.2))  # radians a period, and damping
-CHOICES = (  # the lags before the last, and how much they ring
+CHOICES: tuple[list[tuple[tuple[float, ...], float]], ...] = (  # the lags before the last, and how much they ring
     [((), 0.0)],
     [((lag,), 0.0) for lag in _LAGS],
     [((lag * share, lag), 0.0) for lag in _LAGS[1:] for share in (0.25, 0.9)],
@@ -40,7 +40,7 @@ def guesses(record: Record, empty: Response) -> Iterator[Response]:
     for choices in CHOICES:
         found = []
         for lags, ring in choices:
-            pushes = _gathered(np.vstack(_stages(v, lags, ring)) * usable)
+            pushes = _gathered(np.vstack(stages(v, lags, ring)) * usable)
             columns = np.vstack([*leaks, pushes])
             for delay in (each for each in DELAYS if each <= len(y) // 3):
                 columns[2:, :delay], columns[2:, delay:] = 0.0, pushes[:, : pushes.shape[1] - delay]
@@ -49,13 +49,13 @@ def guesses(record: Record, empty: Response) -> Iterator[Response]:
                 # The same lags fit in any order; the slowest should be last.
                 misplaced = bool(lags) and not ring and weights[1] * lags[-1] > 1.5
                 found.append(((rise @ rise - weights @ aim) * (1 + misplaced / 2), delay, lags, ring, weights))
-        error, *form = min(found, key=lambda each: each[0])
+        error, delay, lags, ring, weights = min(found, key=lambda each: each[0])
         if not ring or error < 0.7 * least:
-            yield _response(empty, *form)
+            yield _response(empty, delay, lags, ring, weights)
         least = min(least, error)
 
 
-def _stages(v: Floats, lags: tuple[float, ...], ring: float) -> list[Floats]:
+def stages(v: Floats, lags: tuple[float, ...], ring: float) -> list[Floats]:
     """The drive, and the state of each lag: `model.lag` over a whole log."""
     first, second = (1 / (1 + lag) for lag in (*lags, 0.0, 0.0)[:2])
     poles = np.convolve([1, first * (1 - ring) - 1], [1, second - 1]) + np.array([0, 0, first * second * ring])
@@ -70,9 +70,9 @@ def _gathered(series: Floats) -> Floats:
 def _response(empty: Response, delay: int, lags: tuple[float, ...], ring: float, weights: Floats) -> Response:
     body, paths = empty.body.copy(), empty.paths.copy()
     body[model.LEAK], body[model.SLOPE] = weights[0], np.clip(weights[1], 0.0, 1.0)
-    stages = weights[2:].reshape(len(lags) + 1, -1)
-    paths[:, model.GAIN] = gains = stages.sum(axis=0)
-    shares = np.clip(stages / np.where(gains == 0, 1.0, gains), -5, 5)
+    parts = weights[2:].reshape(len(lags) + 1, -1)
+    paths[:, model.GAIN] = gains = parts.sum(axis=0)
+    shares = np.clip(parts / np.where(gains == 0, 1.0, gains), -5, 5)
     paths[:, model.LAG1 : model.LAG1 + len(lags)] = np.log(lags)
     if lags:
         paths[:, model.DIRECT] = shares[0]

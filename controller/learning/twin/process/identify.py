@@ -43,7 +43,7 @@ def identify(
         return Finding(twin) if twin else None
     log = _since(log, steps, previous.since)
     unseen = int(np.clip(steps - previous.fitted, max(fresh, FEWEST_ROWS), max(fresh, WATCHED)))
-    surprised = [name for name in vital if _surprise(previous, previous, log, name, unseen) > SURPRISING]
+    surprised = [name for name in sorted(vital) if _surprised(previous, log, name, unseen)]
     age, then = steps - previous.since, previous.fitted - previous.since
     if not surprised and (age < 1.3 * then or then > MATURE):
         return Finding(previous)
@@ -54,7 +54,7 @@ def identify(
     lost = previous.since or steps > len(log) + fresh  # rows that the twin was fitted on are no longer shown
     twin = _fit(log, steps, previous.since, previous, previous if lost else prior, vital) or previous
     # New ground is covered by fitting again. If no one twin fits the old rows and the new, the device has changed.
-    if suspect and any(_surprise(twin, previous, log, name, unseen, True) > 0.75 * SURPRISING for name in surprised):
+    if suspect and any(_irreconcilable(previous, twin, log, name, steps - since) for name in surprised):
         after = _fit(_since(log, steps, since), steps, since, previous, previous, vital)
         return Finding(after, drifted=True) if after else Finding(previous)
     return Finding(twin)
@@ -65,12 +65,19 @@ def _since(log: Log, steps: int, since: int) -> Log:
     return log[-(steps - since) - RUN_IN :] if since else log
 
 
-def _surprise(twin: Twin, standard: Twin, log: Log, sensor: str, rows: int, throughout: bool = False) -> float:
-    """The misfit on the last rows, or throughout if that is worse, against what `standard` had when fitted."""
-    record, usual = twin.record(log, sensor), standard.responses[sensor]
-    errors = record.surprises(twin.responses[sensor], usual.loose)
-    recent = record.rms(errors, record.rows[-min(rows, len(log))])
-    return max(recent, throughout * record.rms(errors)) / max(usual.misfit, 10 * EXACT * usual.span)
+def _surprised(twin: Twin, log: Log, sensor: str, rows: int) -> bool:
+    """Whether the twin misses the last rows by far more than it did those that it was fitted on."""
+    record, response = twin.record(log, sensor), twin.responses[sensor]
+    recent = record.rms(record.surprises(response, response.loose), slice(record.rows[-min(rows, len(log))], None))
+    return recent > SURPRISING * max(response.misfit, 10 * EXACT * response.span)
+
+
+def _irreconcilable(old: Twin, new: Twin, log: Log, sensor: str, rows: int) -> bool:
+    """Whether a twin fitted on the last rows too does clearly worse, there or overall, than the old one used to."""
+    record, before, after = new.record(log, sensor), old.responses[sensor], new.responses[sensor]
+    split = record.rows[-rows]
+    usual = max(record.rms(record.surprises(before, after.loose), slice(split)), min(before.misfit, after.misfit))
+    return max(after.misfit, record.rms(record.surprises(after, after.loose), slice(split, None))) > 1.5 * usual
 
 
 def _rows_since_change(twin: Twin, log: Log, sensor: str, rows: int) -> int:
@@ -104,7 +111,7 @@ def _fit(log: Log, steps: int, since: int, start: Twin | None, prior: Twin | Non
         answered |= name in vital and convincing and best.response.misfit < span * len(log) / PATIENCE
         response = _finished(record, replace(best.response, rest=_rest(log, name, best.response, known)))
         if old:  # a quiet stretch says little about how fast the estimate has to be
-            response = replace(response, correction=max(response.correction, tuple(old.correction), key=lambda k: k[1]))
+            response = replace(response, correction=max(response.correction, old.correction, key=lambda k: k[1]))
         # Rows in which the outputs are not seen to matter must not undo what is known of them.
         twin.responses[name] = response if convincing or not known else known
     return twin if answered or start else None

@@ -49,7 +49,7 @@ def limit_table(rig: Rig, twin: Twin, bound: Bound, estimator: Estimator, worth:
 
     decay, ease = response.decay(limit), model.ease(response.body, limit)
     drift = ease * np.cumsum(decay ** np.arange(periods))
-    rooms = []
+    rooms: list[str] = []
     for t in chosen:
         retreat = sum(kept[j][t] * push.min() for j, push in pushes.items())
         terms = [(decay ** (t + 1), f"({estimator.ahead} - {number(limit)})"), (drift[t], estimator.offset)]

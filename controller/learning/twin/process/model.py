@@ -197,7 +197,7 @@ class Response:
             paths=np.array([[path[name] for name in PATH_NAMES] + path["drive"] for path in paths]),
             delays=np.array([path["delay"] for path in paths], np.int64),
             orders=np.array([path["lags"] for path in paths], np.int64),
-            **{name: plain[name] for name in _SCALARS},
+            **{name: plain[name] for name in _SCALARS} | {name: tuple(plain[name]) for name in ("correction", "loose")},
         )
 
 

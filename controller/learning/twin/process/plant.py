@@ -24,7 +24,7 @@ def _move(body: Floats, paths: Floats, delays: Ints, lags: Floats, pushes: Float
     y = model.advance(body, y, pushes[0])
     for period in range(len(pushes)):
         pushes[period] = pushes[period + 1] if period + 1 < len(pushes) else 0.0
-    return y
+    return float(y)
 
 
 class TwinPlant:

@@ -10,6 +10,7 @@ from qloop.controller.log import FALSE_READING, FIRST, LINKED, Floats, Log
 from qloop.controller.rig.schema import Actuator
 
 LONGEST_GAP = 30  # periods that are bridged by supposing that the outputs were held
+ALL = slice(None)
 RUN_IN = 60  # rows that are not scored where a record begins in mid-run, with its lags unknown
 
 
@@ -71,5 +72,5 @@ class Record:
         """Readings less their predictions; 0 where a row is not scored."""
         return np.where(self.scored, self.readings - self.predict(response, correction)[0], 0.0)
 
-    def rms(self, errors: Floats, start: int = 0) -> float:
-        return float(np.sqrt(np.sum(errors[start:] ** 2) / max(1, self.scored[start:].sum())))
+    def rms(self, errors: Floats, rows: slice = ALL) -> float:
+        return float(np.sqrt(np.sum(errors[rows] ** 2) / max(1, self.scored[rows].sum())))

@@ -24,7 +24,7 @@ def summarise(rig: Rig, twin: Twin, discount: float) -> dict[str, Any]:
     for sensor, response in twin.responses.items():
         slope = 1 - response.decay(0.5)
         settling = rig.period / slope if slope > 1e-3 else None
-        paths = {}
+        paths: dict[str, dict[str, Any]] = {}
         for j in np.flatnonzero(response.paths[:, model.GAIN]):
             paths[list(twin.knots)[j]] = {
                 "rate": float(response.paths[j, model.GAIN] * response.span / rig.period),

@@ -12,7 +12,7 @@ import numpy as np
 
 from qloop.controller.learning.qfunction import Axis, Table
 from qloop.controller.learning.twin.process import model
-from qloop.controller.learning.twin.process.goal import Goal, cost_of, usual_values
+from qloop.controller.learning.twin.process.goal import Goal, cost_of, side_terms, usual_values
 from qloop.controller.learning.twin.process.state import Estimator, combination, number
 from qloop.controller.learning.twin.process.twin import Twin
 from qloop.controller.learning.twin.solve import Transitions
@@ -43,6 +43,7 @@ class Tabulator:
         self._unit = math.copysign(max(float(np.ptp(pushes)), 1e-9), response.paths[own[0], model.GAIN])
         self._drives = np.asarray(pushes / self._unit)
         self._aims = response.scaled(np.linspace(goal.low, goal.high, 9))
+        self._terms = side_terms(rig, goal)
         self._order = int(response.orders[own[0]])
         lag_time = response.lag_time(own[0])
         coast = response.coast(own[0], self._aims[4], min(int(3 * lag_time) + 1, 2000))
@@ -61,25 +62,27 @@ class Tabulator:
         self.discount = 1 - 1 / horizon if rig.learning.discount is None else rig.learning.discount
 
     def table(self) -> Table:
-        """No action changes the need, so each of its values is a small problem of its own."""
-        need, *axes = self._axes()
-        grid = [each.reshape(-1, 1) for each in np.meshgrid(*(axis.points for axis in axes), indexing="ij")]
+        """No action changes the need or a setpoint, so each of their values is a small problem of its own."""
+        fixed, moving = self._axes()
+        grid = [each.reshape(-1, 1) for each in np.meshgrid(*(axis.points for axis in moving), indexing="ij")]
         periods, barred = self._pace(grid[-1])
         parts = []
-        for value in need.points:
-            successors, cost, discount = self._simulate(grid, value, periods)
+        for need, *terms in itertools.product(*(axis.points for axis in fixed)):
+            successors, cost, discount = self._simulate(grid, need, dict(zip(self._terms, terms, strict=True)), periods)
             never = 2 * np.abs(cost).max() / (1 - self.discount)
-            q = Transitions(axes, successors).solve(cost + barred * never, discount, TOLERANCE)
+            q = Transitions(moving, successors).solve(cost + barred * never, discount, TOLERANCE)
             parts.append(q - barred * never)  # it is the gate that bars an action
-        return Table((need, *axes), tuple(self._names), np.vstack(parts))
+        return Table((*fixed, *moving), tuple(self._names), np.vstack(parts))
 
-    def _axes(self) -> tuple[Axis, ...]:
-        estimator, response, goal, sensor = self._estimator, self._response, self._goal, self._goal.sensor
-        # A sensor that truncates reads half a step low, and one that rounds does not. No log tells them apart, so
-        # allow for half of that, but never enough to matter to a cost that is counted on the readings.
-        unseen = min(response.resolution / 4, self._rig.sensors[sensor].span / 1000)
-        shift = f"({combination((w, name) for name, w in goal.weights.items())} + {number(goal.constant - unseen - response.low)})"
-        aim = estimator.set("aim", f"{shift} * {number(1 / response.span)}")
+    def _features(self) -> tuple[str, str, list[str]]:
+        """Expressions for the need, the error, and how far each lag is from the need."""
+        estimator, response, goal = self._estimator, self._response, self._goal
+        best = estimator.set(
+            "best", combination([(goal.constant, "1"), *((w, name) for name, w in goal.weights.items())])
+        )
+        aim = estimator.set(
+            "aim", f"({best} - {number(response.low)} + {self._nudge(best)}) * {number(1 / response.span)}"
+        )
         others = combination((1, estimator.push(j)) for j in estimator.active if j not in self._own)
         need = f"({estimator.leak(aim)} - {estimator.offset} - {others}) * {number(1 / self._unit)}"
         need = estimator.set("need", need)
@@ -89,32 +92,42 @@ class Tabulator:
             total = combination((1 / self._unit, each[min(k, len(each) - 1)]) for each in held)
             excesses.append(estimator.set(f"excess{k}", f"{total} - {need}"))
         error = combination([(1, f"({estimator.ahead} - {aim})"), *zip(self._on_way, excesses, strict=True)])
+        return need, f"{number(response.span)} * {error}", excesses
 
-        lead = self._rig.actuators[self._names[0]]
+    def _nudge(self, best: str) -> str:
+        """Where to sit within one step of a coarse sensor, from the best reading.
+
+        A sensor that truncates reads half a step low, and one that rounds does not. No log tells them apart, so
+        allow for half of that; but stay clear of the edges of the step that shows the reading nearest the best.
+        """
+        sensor, step = self._goal.sensor, self._response.resolution
+        if step < 2 * self._response.noise or not step:
+            return "0"
+        most = min(0.5, self._rig.sensors[sensor].span / 500 / step)  # never enough to matter by itself
+        miss = self._estimator.set("miss", f"(({best} - {sensor}) / {number(step)} + 0.5) % 1 - 0.5")
+        place = f"min(max({miss} - {number(min(0.25, most / 2))}, -0.25), 0.25)"
+        return f"{number(step)} * min(max({place} - {miss}, -{number(most)}), {number(most)})"
+
+    def _axes(self) -> tuple[list[Axis], list[Axis]]:
+        """Those that no action moves along, and the rest."""
+        rig, response, sensor = self._rig, self._response, self._goal.sensor
+        need, error, excesses = self._features()
+        fixed = [Axis(f"{sensor} need", need, self._needs(), True)]
+        fixed += [Axis(name, name, np.linspace(*rig.ends(name), 6 - len(self._terms)), True) for name in self._terms]
+        lead = rig.actuators[self._names[0]]
         paced = [Axis(self._names[0], self._names[0], np.array(lead.levels, np.float64), True)] if lead.paced else []
-        needs = self._needs()
         counts = np.array(POINTS[self._order], np.float64)
-        size = counts.prod() * len(needs) * len(self._drives) * (len(lead.levels) if paced else 1)
-        counts = np.maximum(counts * min(1.0, MOST_TRANSITIONS / size) ** (1 / len(counts)) // 2, 1).astype(int)
-        low, high = response.scaled(np.array(self._rig.ends(sensor)))
+        size = counts.prod() * math.prod(axis.size for axis in (*fixed, *paced)) * len(self._drives)
+        sides = np.maximum(counts * min(1.0, MOST_TRANSITIONS / size) ** (1 / len(counts)) // 2, 1).astype(int)
+        low, high = response.scaled(np.array(rig.ends(sensor)))
         reach = min(max(high - self._aims[0], self._aims[-1] - low), 1.5 * max(np.ptp(self._aims), 1.0))
-        rates = model.rates(response.paths[self._own[0]])
-        gap = 1 / max(len(np.unique(self._drives)) - 1, 1)
-        errors = _spread(reach + np.abs(self._on_way).sum() / 2, self._kick * self._stride * gap / 2, max(counts[0], 5))
-        return (
-            Axis(f"{sensor} need", need, needs, True),
-            Axis(f"{sensor} error", f"{number(response.span)} * {error}", response.span * errors, True),
-            *(
-                Axis(
-                    f"{sensor} lag {k + 1}",
-                    excess,
-                    _spread(1.0, min(0.4 / count, rates[k] * self._stride), count),
-                    True,
-                )
-                for k, (excess, count) in enumerate(zip(excesses, counts[1:], strict=True))
-            ),
-            *paced,
-        )
+        finest = self._kick * self._stride / 2 / max(len(np.unique(self._drives)) - 1, 1)
+        errors = _spread(reach + np.abs(self._on_way).sum() / 2, finest, max(sides[0], 5))
+        moving = [Axis(f"{sensor} error", error, response.span * errors, True)]
+        for excess, side, rate in zip(excesses, sides[1:], model.rates(response.paths[self._own[0]]), strict=False):
+            points = _spread(1.0, min(0.4 / side, rate * self._stride), side)
+            moving.append(Axis(f"{sensor} lag {len(moving)}", excess, points, True))
+        return fixed, [*moving, *paced]
 
     def _needs(self) -> Floats:
         """Closest where the setpoints lie, but covering all that the actuators can do, for when the device drifts."""
@@ -130,14 +143,17 @@ class Tabulator:
                 points.append(point)
         return np.sort(points[:13])
 
-    def _simulate(self, grid: list[Floats], need: float, periods: Floats) -> tuple[Floats, Floats, Floats]:
+    def _simulate(
+        self, grid: list[Floats], need: float, terms: dict[str, float], periods: Floats
+    ) -> tuple[Floats, Floats, Floats]:
         """From each cell (a row) under each action (a column): where it leads, its cost and its discount."""
         rig, response, aim = self._rig, self._response, self._aim(need)
         body, path = response.body, response.paths[self._own[0]]
         z: list[Any] = [*grid[1 : 1 + self._order], 0.0, 0.0][:2]
         y = aim + grid[0] / response.span - sum(k * each for k, each in zip(self._on_way, z, strict=False))
         values = usual_values(rig) | self._twin.constants | dict(zip(self._names, self._outputs.T, strict=True))
-        values |= self._goal.setpoints(rig, response.low + response.span * aim)
+        values |= terms
+        values |= self._goal.setpoint(values, response.low + response.span * aim)
         rate, shape = model.rates(path), (len(y), len(self._drives))
         cost, discount = np.zeros(shape), np.ones(shape)
         for period in range(int(periods.max())):
