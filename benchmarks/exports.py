@@ -49,7 +49,7 @@ def agreement(name, run, readings):
 def alone(run, target, minutes):
     rig = qloop.load_rig("heater", SHIELD_PINS | {"setpoints.target.value": target})
     elf = compile_sketch(qloop.write_sketch(rig, run / "alone", policy=run)["main"])
-    uno, shield, temperatures, log = Uno(elf), Shield(Heater()), [], b""
+    uno, shield, temperatures, log = Uno(elf), Shield(Heater(resolution=0)), [], b""  # the ADC makes the steps
     for _ in range(minutes * 60 * 2):
         shield(uno, 0.5)
         log += uno.run(0.5)

@@ -5,14 +5,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from qloop.controller.boards.facts import board_limits, board_name, board_patience
 from qloop.controller.boards.wiring import wiring
 from qloop.controller.export.files import replacing
 from qloop.controller.rig.load import RigSource, load_rig
 from qloop.controller.rig.schema import Rig
 from qloop.controller.safety.limits import require_limits
+from qloop.controller.templates import code_templates
 from qloop.drivers import firmware
 from qloop.drivers.errors import InputError
 from qloop.drivers.precision import quantise
@@ -81,13 +80,7 @@ def write_sketch(
 
 def render(rig: Rig, template: str, **more: Any) -> str:
     """Fill in a template from this folder. Of the user's text only checked names reach it."""
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    environment = code_templates(Path(__file__).parent)
     environment.filters |= {"number": _number, "python_pin": _python_pin}
     sensors, actuators = wiring(rig)
     return environment.get_template(template).render(

@@ -7,13 +7,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from qloop.controller.export import program as lowering
 from qloop.controller.export.fit import Learned
 from qloop.controller.export.languages import MICROPYTHON, C, Language
 from qloop.controller.export.packing import Packed
 from qloop.controller.rig.actions import Actions
+from qloop.controller.templates import code_templates
 
 AVR_ARRAY = 32767  # the most bytes in one array
 
@@ -36,13 +35,7 @@ def _render(template: str, language: Language, learned: Learned, **more: Any) ->
     rig, program = learned.rig, learned.program
     variables = language.variables([*rig.names, *program.assigned], program.memory)
     counts = [len(it.levels) for it in rig.actuators.values()]
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    environment = code_templates(Path(__file__).parent)
     environment.filters |= {
         "repr": repr,
         "rows": _rows,

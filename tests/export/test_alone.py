@@ -52,7 +52,7 @@ def test_it_fits_an_uno_and_holds_its_setpoint(elf):
     flash, ram = footprint(elf)
     assert flash <= 32_256
     assert ram < 1024
-    uno, shield, temperatures, log = Uno(elf), Shield(Heater(), SPEED), [], b""
+    uno, shield, temperatures, log = Uno(elf), Shield(Heater(resolution=0), SPEED), [], b""
     for _ in range(900):
         shield(uno, 1 / SPEED)
         log += uno.run(1 / SPEED)
