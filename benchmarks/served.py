@@ -10,8 +10,17 @@ from collections.abc import Callable, Iterator
 from http.client import HTTPConnection
 from typing import Any
 
+from qloop.sim.plants.heater import Heater
+
 HEATER = ["heater", "--set", "setpoints.target.value=45"]
 FAST = ["--set", "period=0.01"]
+
+
+class QuickHeater(Heater):
+    """Five seconds pass in each 10 ms, so that the planner has twins to fit and tables to deliver."""
+
+    def step(self, outputs, dt):
+        super().step(outputs, dt * 500)
 
 
 @contextlib.contextmanager

@@ -49,7 +49,8 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         pool = stack.enter_context(multiprocessing.get_context("spawn").Pool(1))
-        port = first_line(stack.enter_context(qloop("board", *HEATER, *FAST, "--link", Path(folder, "port"))))
+        plant = f"sim.plant={Path(__file__).resolve().with_name('served.py')}:QuickHeater"
+        port = first_line(stack.enter_context(qloop("board", *HEATER, *FAST, "--set", plant)))
         serve = ["serve", *HEATER, *FAST, "--port", port, "--out", Path(folder, "run"), "--http", "127.0.0.1:0"]
         url = first_line(stack.enter_context(qloop(*serve)))
         deaf = stack.enter_context(socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2]))))
@@ -67,7 +68,7 @@ def main() -> None:
     print(
         f"{counts[-1]:,} ticks by {after['method']}; {answers.count(200):,} of {len(answers):,} requests answered 200"
     )
-    print("learner:", *after["learner"]["notes"])
+    print(f"{after['state']};", *after["learner"]["notes"])
     print("ms late   service  bare loop")
     for share in (0.5, 0.9, 0.99):
         ours = next((edge for edge, count in edges if count >= share * (counts[-1] + missed)), math.inf)

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from qloop.controller.rig.load import RigSource, load_rig
 from qloop.controller.rig.schema import Rig
-from qloop.controller.run import awake, default_folder, stopped_by_signals
+from qloop.controller.run import awake, default_folder
 from qloop.controller.safety.rules import ticks
 from qloop.controller.service.access import DEFAULT_ADDRESS, TOKEN, Address, Token
 from qloop.controller.service.connection import Connection
@@ -23,6 +23,7 @@ from qloop.controller.service.state import describe_rig, describe_state
 from qloop.controller.service.supervisor import Supervisor
 from qloop.controller.service.systemd import notify
 from qloop.controller.session import Session
+from qloop.controller.signals import stopped_by_signals
 from qloop.controller.store.reader import Event, RunPath, RunReader
 from qloop.controller.store.schema import DATABASE
 from qloop.drivers.errors import InputError

@@ -154,6 +154,8 @@ class Supervisor:
             if not self.connected:
                 self.connected, self.fault, self.connections = True, None, self.connections + 1
                 self.store.event("connected", ": ".join(filter(None, (self.connection.name, self.connection.identity))))
+            if not self.driving:  # a stop is not confirmed unless the device has taken it
+                device.act(loop.actions.outputs[loop.actions.safe])
             self._obey()
             if not self.driving:
                 self._watch(loop)

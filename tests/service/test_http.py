@@ -165,6 +165,7 @@ def test_a_second_service_is_refused_the_run(service):
         Service(RIG, service.path, sim=True, http="127.0.0.1:0")
 
 
+@pytest.mark.long
 def test_a_dead_http_process_is_replaced_while_control_goes_on(service):
     loop = service.supervisor.loop
     service.front.process.kill()

@@ -1,5 +1,6 @@
 import math
 import time
+from itertools import chain, repeat
 
 import numpy as np
 import pytest
@@ -16,9 +17,10 @@ from qloop.controller.service.supervisor import Supervisor
 from qloop.controller.session import Session
 from qloop.controller.status import status
 from qloop.controller.store.reader import RunReader
-from qloop.drivers.errors import InputError
+from qloop.drivers.errors import DeviceError, InputError
 
 QUICK = served_heater(period=0.05)
+GONE = DeviceError("the cable is out")
 
 
 @pytest.fixture
@@ -91,6 +93,16 @@ def test_a_pause_is_safe_at_once_though_the_next_tick_is_an_hour_away(tmp_path, 
             assert board.outputs == {"Q1": 0}
             it.change("manual")
             assert it.settings.outputs == {"Q1": 0}
+
+
+def test_a_stop_that_the_device_did_not_take_is_not_confirmed(run, mocker):
+    device = Scripted([20.0])
+    mocker.patch("qloop.controller.service.connection.open_device", side_effect=chain([device], repeat(GONE)))
+    with supervised(served_heater(period=3600.0), run) as it:
+        until(lambda: it.loop and len(device.acts) > 1)
+        mocker.patch.object(device, "act", side_effect=GONE)
+        it.change("paused")
+        assert not it.connected
 
 
 def test_manual_outputs_pass_the_gate(run):

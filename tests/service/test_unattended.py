@@ -28,7 +28,7 @@ def recent_error(supervisor, rows=200):
 
 
 def test_it_follows_a_new_setpoint_adapts_to_drift_and_trips_for_a_dead_heater(tmp_path):
-    rig = served_heater(learning__method="twin")
+    rig = served_heater(learning__method="twin", sensors__T1__answer_within=None)
     with virtual_board(rig, stepped=True) as board, supervised(rig, tmp_path, board.port, math.inf) as it:
         more_steps(it, 1000)
         it.change(setpoints={"target": 50})

@@ -194,7 +194,7 @@ function show(status) {
 function showTiles(status) {
   const sensors = Object.entries(rig.sensors).map(([name, { unit, range, goal, limit }]) => {
     const aim = typeof goal === "string" ? `${goal} ${number(status.setpoints[goal])}` : goal !== null && `goal ${goal}`;
-    const limits = ["min", "max"].filter((end) => limit?.[end] !== undefined).map((end) => `${end} ${limit[end]}`);
+    const limits = ["min", "max"].filter((end) => limit?.[end] !== undefined).map((end) => `${end}\u00a0${limit[end]}`);
     const alarm = Object.entries({ "past its limit": status.past_limit, "not believed": status.false_reading })
       .find(([, remark]) => remark?.startsWith(`${name} `))?.[0];
     const note = [alarm ?? aim, ...limits].filter(Boolean).join(" · ");
