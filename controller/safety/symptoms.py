@@ -16,6 +16,7 @@ class Habits:
     """What has been seen of a healthy device. It is kept with the run."""
 
     answered: bool = False
+    spent: float = 0.0  # effort with no answer yet, however often the link or the run was broken off
     direction: int = 0  # which way effort moves the reading, once that is clear
     delay: int = 0  # how long an answer may take
     low: float = 1e300
@@ -46,7 +47,7 @@ class Dead:
 
     def __init__(self, habits: Habits, patience: int) -> None:
         self._habits, self._patience = habits, patience
-        self._spent, self._ticks, self._from = 0.0, 0, 0.0
+        self._ticks, self._from = 0, 0.0
 
     def shows(self, now: Moment) -> bool:
         if self._habits.answered:
@@ -54,10 +55,13 @@ class Dead:
         if not self._ticks:
             self._from = now.level
         self._ticks += bool(self._ticks or now.effort)
-        self._spent += now.effort * (now.effort >= FIRM)  # less may lie in a dead zone
+        self._habits.spent += now.effort * (now.effort >= FIRM)  # less may lie in a dead zone
         if abs(now.level - self._from) > now.moved:
             self._habits.answered, self._habits.delay = True, min(self._ticks, self._patience)
-        return self._spent > self._patience
+        elif self._habits.spent > self._patience:
+            self._habits.spent = 0.0  # once the trip is cleared, the device has a fresh chance
+            return True
+        return False
 
 
 class Frozen:
