@@ -28,6 +28,7 @@ from qloop.drivers.errors import DeviceError, InputError, SafetyTrip
 # bounds the rows that a restart has to learn again.
 SNAPSHOT_SECONDS, BYTES_PER_SECOND = 2.0, 50_000
 SNAPSHOT_ROWS, BYTES_PER_ROW = 50_000, 200
+FEWEST_ROWS = 120  # between the snapshots of a run that is no longer young
 
 
 class Session:
@@ -149,7 +150,11 @@ class Session:
         when, row, size = self._mark
         fresh = self.store.count - row
         overdue = time.monotonic() - when > SNAPSHOT_SECONDS + size / BYTES_PER_SECOND
-        if self.loop and fresh > 0 and (overdue or fresh > SNAPSHOT_ROWS + size / BYTES_PER_ROW):
+        if (
+            self.loop
+            and fresh > min(row // 20, FEWEST_ROWS)
+            and (overdue or fresh > SNAPSHOT_ROWS + size / BYTES_PER_ROW)
+        ):
             self._mark = (math.inf, sys.maxsize, size)  # asked; not again until it is taken
             self.loop.post(self.snapshot)
 

@@ -17,7 +17,7 @@ def status(run: RunPath) -> dict[str, Any]:
     """Plain data on a run, which may be under way."""
     with RunReader(run) as reader:
         facts, rig = reader.facts, reader.rig
-        cuts = np.unique(np.linspace(0, reader.rows, STAGES + 1).astype(int)).tolist()
+        cuts = np.unique(np.linspace(reader.first, reader.rows, STAGES + 1).astype(int)).tolist()
         logs = (reader.log(max(a - 1, b - SAMPLE, 0), b) for a, b in pairwise(cuts))
         return {
             "run": str(reader.path),
