@@ -13,12 +13,13 @@ _FAMILIES = {
 
 def family_name(rig: Rig) -> str:
     """A process has state that its sensors do not show; for the rest, the readings are taken to be the state."""
-    sensors = rig.sensors.values()
-    if rig.cost_expression is None or any(sensor.discrete or sensor.wrap for sensor in sensors):
+    if rig.cost_expression is None or (rig.episode and rig.episode.done):
         return "local"
-    if rig.episode and rig.episode.done:
-        return "local"
-    return "process" if rig.tracked or len(sensors) == 1 else "local"
+    for name, sensor in rig.sensors.items():
+        # A switch that the cost ignores is just one more disturbance to a process.
+        if sensor.wrap or (sensor.discrete and (name in rig.cost_expression.names or not rig.tracked)):
+            return "local"
+    return "process" if rig.tracked or len(rig.sensors) == 1 else "local"
 
 
 def make_family(rig: Rig, seed: int) -> Family:
