@@ -1,6 +1,7 @@
 """The entry point: gathers the commands, and turns errors into messages and exit statuses."""
 
 import importlib
+import io
 import json
 import sys
 
@@ -30,6 +31,8 @@ for name in COMMANDS:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a unit that the terminal cannot show is no reason to fail
     try:
         app(prog_name="qloop")
     except QloopError as error:

@@ -15,6 +15,7 @@ from .controller.run import run as run
 from .controller.service.client import ServiceClient as ServiceClient
 from .controller.service.serve import Service as Service
 from .controller.service.serve import serve as serve
+from .controller.service.systemd import systemd_unit as systemd_unit
 from .controller.solvers.exact import optimistic_policy_iteration as optimistic_policy_iteration
 from .controller.solvers.exact import policy_evaluation as policy_evaluation
 from .controller.solvers.exact import q_value_iteration as q_value_iteration
