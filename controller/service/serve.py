@@ -1,6 +1,7 @@
 """The service, put together."""
 
 import gc
+import math
 import os
 import sys
 import threading
@@ -124,7 +125,7 @@ class Service:
     def _monitor(self) -> None:
         """Take the loop's pulse. systemd hears from us only while it has one."""
         supervisor, store = self.supervisor, self.supervisor.store
-        was_stalled, reminded = False, time.monotonic()
+        was_stalled, reminded = False, -math.inf  # the disk may have refused before there was a log to say so
         notify("READY=1")
         while not self._ended.wait(PULSE):
             loop = supervisor.loop

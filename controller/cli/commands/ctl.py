@@ -58,10 +58,8 @@ def _number(name: str, text: str) -> float:
 
 def _describe(status: dict[str, Any]) -> str:
     source = "simulated " if status["simulated"] else ""
-    lines = [
-        f"{status['rig']}: {status['state']}, in {status['mode']} mode; {status['steps']:,} {source}steps; "
-        f"up for {duration(status['uptime'])}"
-    ]
+    state = status["state"] if status["state"] == status["mode"] else f"{status['state']}, in {status['mode']} mode"
+    lines = [f"{status['rig']}: {state}; {status['steps']:,} {source}steps; up for {duration(status['uptime'])}"]
     for part in ("readings", "setpoints", "outputs", *["manual"] * (status["mode"] == "manual")):
         shown = [
             f"{name} {it:.4g} {status['units'][name]}".rstrip() for name, it in status[part].items() if it is not None
