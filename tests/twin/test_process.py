@@ -177,6 +177,23 @@ def test_a_cost_on_effort_is_traded_against_error():
     assert control(learner, Heater(), np.full(300, 45.0))[200:].mean() == pytest.approx(42.5, abs=0.6)
 
 
+def test_a_setpoint_that_is_a_price_is_heeded_live():
+    learner, _ = practise(heater(cost="(T1 - target) ** 2 + price * Q1", setpoints__price={"range": [0, 6]}), Heater())
+    for price, best in ((0.0, 45), (6.0, 40)):
+        assert control(learner, Heater(), np.full(300, 45.0), price=price)[200:].mean() == pytest.approx(best, abs=1.2)
+
+
+def test_an_actuator_that_does_nothing_is_left_safe():
+    rig = heater(actuators__vent={"levels": [0, 1], "safe": 1}, actuators__fixed={"levels": [3], "safe": 3})
+    policy = Policy(rig, practise(rig, Heater())[0].freeze())
+    assert {policy({"T1": reading, "target": 45})["vent"] for reading in np.linspace(30, 60, 100)} == {1}
+
+
+def test_a_swift_integrator_with_dead_time_is_probed_inside_its_limit():
+    rig = heater(actuators__Q1={"levels": [-1, 0, 1], "safe": 0}, sensors__T1__limit__max=60)
+    assert practise(rig, Lags(leak=0, gain=60, start=40, delay=5))[1].log().column("T1").max() < 60
+
+
 @pytest.mark.parametrize(
     ("cost", "constant", "weights"),
     [

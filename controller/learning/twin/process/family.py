@@ -53,7 +53,7 @@ class ProcessFamily(Family):
             function, discount = design(self.rig, twin, self._goals, owners)
             facts = summarise(self.rig, twin, discount)
         facts = facts | {"probe": self._hints(log, steps, twin, owners, prior is not None)}
-        wrong = any(is_wrong(twin, goal.sensor) for goal in self._goals)
+        wrong = any(is_wrong(self.rig, twin, goal.sensor) for goal in self._goals)
         return Plan(twin.to_arrays(), function, wrong, found.drifted, facts)
 
     def explore(

@@ -20,7 +20,6 @@ from qloop.controller.log import Floats
 TIGHTER = ((0.15, 0.0075), (0.4, 0.05), (0.9, 0.2))
 DISTURBED, NEARLY = 0.7, 1.2
 ALIKE = 3.0  # rows that count as one, since their errors go together
-MOST_EVIDENCE = 300.0  # no model is exact, so a long log must not justify every refinement
 PRICE = 5.0  # of a parameter, in units of twice the log likelihood
 EXACT = 2e-4  # of the span: no misfit counts as less
 ITERATIONS = 15
@@ -39,7 +38,7 @@ class Fitter:
         self._record, self._empty, self._prior = record, empty, prior
         self._y = empty.scaled(record.readings)
         self._rows = np.flatnonzero(record.scored)
-        self._evidence = min(len(self._rows) / ALIKE, MOST_EVIDENCE)
+        self._evidence = len(self._rows) / ALIKE
         self._spread = math.inf  # of the best fit yet
         self._loose = empty.loose
         # The safe knot is 0 and the farthest one tried sets the scale. An actuator that never left safe is unknown.
@@ -117,6 +116,8 @@ class Fitter:
         self._spread = min(self._spread, misfit)
         size = sum(3 + 2 * order for order, path in zip(start.orders, paths, strict=True) if path[model.GAIN])
         size += np.count_nonzero(paths[:, model.RING]) + 4 * np.sum(np.abs(body[: model.LEAK]) < model.NO_STOP)
+        if np.any(start.orders == 2):  # it makes the table six times larger, so a long log alone must not justify it
+            size += max(self._evidence / 150 - 2, 0)
         if self._prior and _form(self._prior) != _form(start):
             size += 10
         score = 2 * self._evidence * math.log(misfit) + np.sum(errors[len(rows) :] ** 2) + PRICE * size

@@ -132,6 +132,8 @@ def _rest(log: Log, sensor: str, response: Response, known: Response | None) -> 
 
 def _finished(record: Record, response: Response) -> Response:
     """Add what the sensor is like, and the correction that would best follow it if the twin were a little off."""
+    body = response.body.copy()
+    body[model.LEAK] -= record.predict(response, response.loose)[1]  # a free run has no offset estimate to help it
     seen = record.readings[np.isfinite(record.readings)]
     gaps = np.diff(np.unique(seen))
     even = len(gaps) > 2 and np.median(np.abs(gaps / gaps.min() - np.rint(gaps / gaps.min()))) < 0.05
@@ -146,4 +148,4 @@ def _finished(record: Record, response: Response) -> Response:
     paces = itertools.combinations_with_replacement((0.015, 0.03, 0.06, 0.12, 0.25, 0.45), 2)
     corrections = [(max(1 - (1 - a) * (1 - b) / max(decay, 0.05), b / 2), a * b) for a, b in paces if b > 0.03]
     correction = min(corrections, key=lambda each: record.rms(record.surprises(doubted, each)))
-    return replace(response, noise=noise, resolution=resolution, correction=correction)
+    return replace(response, body=body, noise=noise, resolution=resolution, correction=correction)

@@ -83,7 +83,7 @@ def follow(
     correction: Floats,
     predicted: Floats,
 ) -> float:
-    """Predict each reading from the outputs before it, and return the last estimate of the offset.
+    """Predict each reading from the outputs before it, and return the mean estimate of the offset.
 
     `places` holds the outputs as fractional knot numbers. A reading that is not NaN pulls y and the offset
     towards it, by `correction` times the surprise.
@@ -104,7 +104,7 @@ def follow(
             out, z1, z2 = lag(path, rate, drive(path, places[j, t]), z1, z2)
             if t + delay < end:
                 pushes[t + delay] += path[GAIN] * out
-    y = offset = seen = 0.0
+    y = offset = seen = total = 0.0
     for t in range(rows):
         if first[t]:
             y, seen = readings[t], 0.0
@@ -117,7 +117,8 @@ def follow(
             y += max(correction[0], 1.0 / seen) * surprise
             offset += correction[1] * surprise * (seen > 1)
         y = advance(body, y, pushes[t] + offset)
-    return offset
+        total += offset
+    return total / rows
 
 
 @dataclass(frozen=True, eq=False)

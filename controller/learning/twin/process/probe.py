@@ -13,6 +13,7 @@ from qloop.controller.rig.schema import Rig
 QUIET = 4  # steps with safe outputs, to see the device at rest
 PROBING = 160  # steps for one actuator, and half as many again for each other
 LOOKAHEAD = 6  # periods for which a trend is expected to last whatever is done
+PULSE = 0.3  # of the zone: the furthest that one blind pulse is meant to move a reading
 PADDING = 0.05  # of a sensor's range: how far past the setpoints a probe may take it
 
 
@@ -35,6 +36,7 @@ class Watch:
     level: float | None = None
     trend: float = 0.0
     zone: tuple[float, float] | None = None
+    fastest: float = 0.0  # the most of the zone that it has crossed in a period
     heading: int = 1  # the way that a probe should take it
 
     def straying(self, reading: float) -> bool:
@@ -47,6 +49,7 @@ class Watch:
             self.heading = 1 if sum(self.goal) / 2 > reading else -1
         surprise = 0.0 if self.level is None else reading - self.level - self.trend
         self.level, self.trend = reading - 0.3 * surprise, self.trend + 0.3 * surprise
+        self.fastest = max(self.fastest, abs(self.trend) / ((self.zone[1] - self.zone[0]) or 1.0))
         ahead = self.level + LOOKAHEAD * self.trend
         near = max(PADDING * self.span - (self.goal[1] - self.goal[0]) / 2, 0.0)
         if ahead > min(self.goal[1] + near, self.zone[1]):
@@ -78,6 +81,7 @@ class Prober:
         self._until, self._turns = [0] * len(self._outputs), [0] * len(self._outputs)
         self._burst = (0, 0, 0.0)  # until when, which actuator, and its output
         self._boldness = 1.0  # the share of their reach that blind probes may use
+        self._hardest = 0.0  # the most of it that they have used
         self._driven, self._grace = 0, QUIET  # steps away from safe so far; steps left in which to blame them
 
     def restart(self) -> None:
@@ -118,13 +122,18 @@ class Prober:
         reach = max(actuator.levels[-1] - actuator.safe, actuator.levels[0] - actuator.safe, key=abs)
         both_ways = actuator.levels[0] < actuator.safe < actuator.levels[-1]
         if turn < 3:
-            share, hold = (0.25, 0.5, 1.0)[turn] * (-1 if both_ways and turn == 1 else 1), 10 - turn
+            share, hold = (0.25, 0.5, 1.0)[turn] * (-1 if both_ways and turn == 1 else 1), 10.0 - turn
         else:
             share = self._random.uniform(0.5, 1.2) * (-both_ways if turn % 2 else 1)
             hold = min(steps // (3 if share else 6), 100)
         levels = [level for level in actuator.levels if level != actuator.safe or not share] or [actuator.safe]
         output = min(levels, key=lambda level: abs(level - actuator.safe - share * self._boldness * reach))
-        return output, max(2, round(hold * self._random.uniform(0.5 if j else 0.9, 1.2)))
+        effort = abs((output - actuator.safe) / (reach or 1.0))
+        hold *= self._random.uniform(0.5 if j else 0.9, 1.2) * (min(1.0, abs(share) / effort) if effort else 1.0)
+        # What one pulse may do before its effect can be seen is judged by the fastest movement so far.
+        pace = max(watch.fastest for watch in self._watches.values()) * effort / (self._hardest or 1.0)
+        self._hardest = max(self._hardest, effort)
+        return output, max(2, round(min(hold, PULSE / (pace or 1e-9))))
 
     def _sweep(self, j: int, sensor: str, sign: int, slowness: float) -> tuple[float, int]:
         """With a twin: levels at random, but more often the one that carries the reading across the setpoints."""

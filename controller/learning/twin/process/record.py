@@ -62,7 +62,7 @@ class Record:
         return cls(readings, places, first, scored, rows)
 
     def predict(self, response: Response, correction: tuple[float, float]) -> tuple[Floats, float]:
-        """Each reading as predicted a period before, and the offset found by the end."""
+        """Each reading as predicted a period before, and the mean offset."""
         y, predicted = response.scaled(self.readings), np.empty(len(self.readings))
         model = response.body, response.paths, response.delays
         offset = follow(*model, self.places, y, self.first, np.array(correction, np.float64), predicted)

@@ -43,7 +43,8 @@ class Estimator:
         reading = f"(({sensor} - {number(response.low)}) * {number(1 / response.span)})"
         self.start += [(self.y, reading), (self.offset, "0")]
         self._balance(self.y)
-        self.update.append((self.y, f"{self.y} + {self.ease} * ({self._arriving(-1)} + {self.spare})"))
+        arrived = combination((1, self._arriving(j, -1)) for j in self.active)
+        self.update.append((self.y, f"{self.y} + {self.ease} * ({arrived} + {self.spare})"))
         near = number(0.01 + 2 * response.misfit / response.span)
         for hold, stop in zip(("max", "min"), response.body[: model.LEAK], strict=True):
             if abs(stop) < model.NO_STOP:  # it holds only while the reading is there, so a false one blinds nothing
@@ -82,9 +83,9 @@ class Estimator:
         s, (e1, e2) = self._name("s"), map(number, self.response.body[model.EASE])
         self.ease = self.set("ease", f"max(1 + {s} * ({e1} + {s} * {e2}), {model.LEAST_EASE})")
 
-    def _arriving(self, period: int) -> str:
-        """The pushes that arrive so many periods from now. One not yet decided is taken to stay as it is."""
-        return combination((1, self.push(j, max(self.response.delays[j] - 1 - period, 0))) for j in self.active)
+    def _arriving(self, actuator: int, period: int) -> str:
+        """The push that arrives so many periods from now. One not yet decided is taken to be like the last."""
+        return self.push(actuator, max(self.response.delays[actuator] - 1 - period, 0))
 
     def _path(self, j: int, twin: Twin, sensor: str) -> None:
         actuator, knots = list(twin.knots.items())[j]
@@ -113,6 +114,9 @@ class Estimator:
         for part in np.array_split(np.arange(delay), min(delay, 3)) if delay else ():
             self._balance(ahead)
             weights = decay ** (part[-1] - part)
-            pushes = combination([*zip(weights, map(self._arriving, part), strict=True), (weights.sum(), self.spare)])
-            ahead = self.set("ahead", f"{ahead} + {self.ease} * {pushes}")
+            total = self.set("total", combination([(weights.sum(), self.spare)]))
+            for j in self.active:
+                pushes = combination(zip(weights, (self._arriving(j, period) for period in part), strict=True))
+                self.set("total", f"{total} + {pushes}")
+            ahead = self.set("ahead", f"{ahead} + {self.ease} * {total}")
         return ahead

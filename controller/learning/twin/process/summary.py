@@ -12,10 +12,11 @@ JUDGED_AFTER = 300  # steps
 WRONG = 0.07  # of the readings' span: a misfit that no correction makes up for
 
 
-def is_wrong(twin: Twin, sensor: str) -> bool:
+def is_wrong(rig: Rig, twin: Twin, sensor: str) -> bool:
     response = twin.responses[sensor]
+    spread = max(response.span, rig.sensors[sensor].span / 10)
     unexplained = response.misfit**2 - min(response.noise, response.misfit / 1.2) ** 2 - response.resolution**2 / 12
-    return twin.fitted - twin.since >= JUDGED_AFTER and unexplained > (WRONG * response.span) ** 2
+    return twin.fitted - twin.since >= JUDGED_AFTER and unexplained > (WRONG * spread) ** 2
 
 
 def summarise(rig: Rig, twin: Twin, discount: float) -> dict[str, Any]:

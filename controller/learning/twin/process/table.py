@@ -35,19 +35,27 @@ class Tabulator:
         self._response = response = twin.responses[goal.sensor]
         self._names = [list(rig.actuators)[j] for j in own]
         self._outputs = np.array(list(itertools.product(*(rig.actuators[name].levels for name in self._names))))
-        pushes = sum(
-            response.paths[j, model.GAIN] * twin.drives(goal.sensor, name, outputs)
+        gains = response.paths[:, model.GAIN]
+        pushes = {
+            j: gains[j] * twin.drives(goal.sensor, name, outputs)
             for j, name, outputs in zip(own, self._names, self._outputs.T, strict=True)
+        }
+        # One set of lags stands for all: the slowest that matters. An actuator much quicker than that bypasses them.
+        self._slowest = slowest = max(
+            (j for j in own if abs(gains[j]) >= abs(gains[own[0]]) / 4), key=response.lag_time
         )
+        lag_time = response.lag_time(slowest)
+        self._lagging = [j for j in own if gains[j] and response.lag_time(j) >= lag_time / 2]
         # Drives are in shares of all that the actuators can do, signed like the first one's output.
-        self._unit = math.copysign(max(float(np.ptp(pushes)), 1e-9), response.paths[own[0], model.GAIN])
-        self._drives = np.asarray(pushes / self._unit)
+        total = np.sum(list(pushes.values()), axis=0)
+        self._unit = math.copysign(max(float(np.ptp(total)), 1e-9), gains[own[0]])
+        self._drives = total / self._unit
+        self._bypass = self._drives - sum(pushes[j] for j in self._lagging) / self._unit
         self._aims = response.scaled(np.linspace(goal.low, goal.high, 9))
         self._terms = side_terms(rig, goal)
-        self._order = int(response.orders[own[0]])
-        lag_time = response.lag_time(own[0])
-        coast = response.coast(own[0], self._aims[4], min(int(3 * lag_time) + 1, 2000))
-        coast *= self._unit / (response.paths[own[0], model.GAIN] or 1.0)
+        self._order = int(response.orders[slowest])
+        coast = response.coast(slowest, self._aims[4], min(int(3 * lag_time) + 1, 2000))
+        coast *= self._unit / (gains[slowest] or 1.0)
         kick = coast[:, 0] * np.sign(self._unit)
         # A push is felt once it nears its full effect, or once keeping it up has moved the reading a long way.
         felt = int(np.argmax((kick >= 0.8 * kick.max()) | (np.cumsum(kick) > FAR))) + 1
@@ -72,7 +80,17 @@ class Tabulator:
             never = 2 * np.abs(cost).max() / (1 - self.discount)
             q = Transitions(moving, successors).solve(cost + barred * never, discount, TOLERANCE)
             parts.append(q - barred * never)  # it is the gate that bars an action
-        return Table((*fixed, *moving), tuple(self._names), np.vstack(parts))
+        return Table((*fixed, *moving), tuple(self._names), self._untied(np.vstack(parts)))
+
+    def _untied(self, q: Floats) -> Floats:
+        """Of actions that differ in nothing that the twin knows, the one nearest the safe outputs wins."""
+        actuators = [self._rig.actuators[name] for name in self._names]
+        efforts = np.abs(self._outputs - [it.safe for it in actuators]) @ [
+            1 / (np.ptp(it.levels) or 1) for it in actuators
+        ]
+        order = np.argsort(efforts, kind="stable")
+        winners = order[np.unique(q.sum(axis=0)[order], return_index=True)[1]]
+        return q + ~np.isin(np.arange(len(efforts)), winners) * (np.ptp(q, axis=1).max() or np.abs(q).max() or 1.0)
 
     def _features(self) -> tuple[str, str, list[str]]:
         """Expressions for the need, the error, and how far each lag is from the need."""
@@ -88,7 +106,7 @@ class Tabulator:
         need = estimator.set("need", need)
         excesses = []
         for k in range(self._order):
-            held = [(estimator.lags(j) or [estimator.push(j)]) for j in self._own if j in estimator.active]
+            held = [(estimator.lags(j) or [estimator.push(j)]) for j in self._lagging]
             total = combination((1 / self._unit, each[min(k, len(each) - 1)]) for each in held)
             excesses.append(estimator.set(f"excess{k}", f"{total} - {need}"))
         error = combination([(1, f"({estimator.ahead} - {aim})"), *zip(self._on_way, excesses, strict=True)])
@@ -124,7 +142,7 @@ class Tabulator:
         finest = self._kick * self._stride / 2 / max(len(np.unique(self._drives)) - 1, 1)
         errors = _spread(reach + np.abs(self._on_way).sum() / 2, finest, max(sides[0], 5))
         moving = [Axis(f"{sensor} error", error, response.span * errors, True)]
-        for excess, side, rate in zip(excesses, sides[1:], model.rates(response.paths[self._own[0]]), strict=False):
+        for excess, side, rate in zip(excesses, sides[1:], model.rates(response.paths[self._slowest]), strict=False):
             points = _spread(1.0, min(0.4 / side, rate * self._stride), side)
             moving.append(Axis(f"{sensor} lag {len(moving)}", excess, points, True))
         return fixed, [*moving, *paced]
@@ -148,7 +166,7 @@ class Tabulator:
     ) -> tuple[Floats, Floats, Floats]:
         """From each cell (a row) under each action (a column): where it leads, its cost and its discount."""
         rig, response, aim = self._rig, self._response, self._aim(need)
-        body, path = response.body, response.paths[self._own[0]]
+        body, path = response.body, response.paths[self._slowest]
         z: list[Any] = [*grid[1 : 1 + self._order], 0.0, 0.0][:2]
         y = aim + grid[0] / response.span - sum(k * each for k, each in zip(self._on_way, z, strict=False))
         values = usual_values(rig) | self._twin.constants | dict(zip(self._names, self._outputs.T, strict=True))
@@ -158,8 +176,9 @@ class Tabulator:
         cost, discount = np.zeros(shape), np.ones(shape)
         for period in range(int(periods.max())):
             going = period < periods
-            out, *moved = model.lag(path, rate, self._drives - need, *z)
-            y = y + going * model.ease(body, y) * (self._unit * out + model.leak(body, aim) - model.leak(body, y))
+            out, *moved = model.lag(path, rate, self._drives - self._bypass - need, *z)
+            push = self._unit * (out + self._bypass) + model.leak(body, aim)
+            y = y + going * model.ease(body, y) * (push - model.leak(body, y))
             z = [np.where(going, new, old) for new, old in zip(moved, z, strict=True)]
             values[self._goal.sensor] = response.low + response.span * y
             cost += going * discount * cost_of(rig, values)
