@@ -187,7 +187,7 @@ def memory(steps):
         facts = run("gym:Wide-v0", folder, steps=steps)["learner"]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
     print(
-        f"replay on 100,000 states and 6 actions, {steps:,} steps: {facts['states_seen']:,} seen, {peak:.0f} MB at the peak, "
+        f"replay on 100,000 states and 6 actions, {steps:,} steps: {facts['states_seen']:,} seen, peak {peak:.0f} MB, "
         f"{time.process_time():.0f} s, Q within {facts['error_bound']:.2g} on the observed model"
     )
 
