@@ -51,13 +51,18 @@ class Fitter:
             free[tried[np.argmax(np.abs(drives[tried]))]] = False
             self._bendable[j, model.DRIVE :] = free
 
-    def search(self, starts: list[Response], budget: int) -> Trial:
-        """The best response found in about `budget` fits, from these and from fresh guesses."""
+    def search(self, starts: list[Response], budget: int, share: float) -> Trial:
+        """The best response found in about `budget` fits, from these and from fresh guesses.
+
+        `share` is how much of the device's working range the readings cover.
+        """
         starts = [*starts, *guesses(self._record, self._empty)]
-        pace = np.abs(min(starts, key=self._misfit).paths[:, model.GAIN]).sum()  # of the span, in a period
+        pace = np.abs(min(starts, key=self._misfit).paths[:, model.GAIN]).sum() * share  # of the range, in a period
         pull = float(np.clip(4 * pace, 0.005, TIGHTER[0][0]))
         self._loose = pull, pull**2 / 3
-        trials = self._refine_all(starts)
+        trials = self._refine_all([_begun(start, warm=False) for start in starts])
+        if self.refine(_begun(trials[0].response, warm=True)).score < trials[0].score:
+            trials = self._refine_all([_begun(trial.response, warm=True) for trial in trials])
         # Errors that persist are disturbances, not the response. Left in, they would bend the fit to follow them.
         found, rms = [trial.response for trial in trials], self._record.rms
         misfits = {each: min(rms(self._record.surprises(it, each)) for it in found) for each in TIGHTER}
@@ -116,6 +121,7 @@ class Fitter:
         self._spread = min(self._spread, misfit)
         size = sum(3 + 2 * order for order, path in zip(start.orders, paths, strict=True) if path[model.GAIN])
         size += np.count_nonzero(paths[:, model.RING]) + 4 * np.sum(np.abs(body[: model.LEAK]) < model.NO_STOP)
+        size += 2 * body[model.WARM]
         if np.any(start.orders == 2):  # it makes the table six times larger, so a long log alone must not justify it
             size += max(self._evidence / 150 - 2, 0)
         if self._prior and _form(self._prior) != _form(start):
@@ -230,6 +236,10 @@ def _swapped(response: Response, column: int) -> Response:
     paths[:, model.GAIN] *= rate / body[model.SLOPE]
     body[model.LEAK : model.BENDS.stop] *= rate / body[model.SLOPE]
     return replace(response, body=body, paths=paths)
+
+
+def _begun(response: Response, warm: bool) -> Response:
+    return replace(response, body=np.r_[response.body[: model.WARM], warm])
 
 
 def _edited(response: Response, actuator: int, column: int, value: float) -> Response:

@@ -106,7 +106,8 @@ def _fit(log: Log, steps: int, since: int, start: Twin | None, prior: Twin | Non
         span = max(high - low, 1e-3 * sensor.span)
         fitter = Fitter(record, blank(low, span, _plain_drives(rig)), old and old.rescaled(low, span))
         known = start.responses[name] if start else None
-        best = fitter.search([known.rescaled(low, span)] if known else [], 14 if name in vital else 4)
+        starts, share = [known.rescaled(low, span)] if known else [], float(np.clip(2 * span / sensor.span, 0.25, 1))
+        best = fitter.search(starts, 14 if name in vital else 4, share)
         convincing = best.score < fitter.null().score - CONVINCING
         answered |= name in vital and convincing and best.response.misfit < span * len(log) / PATIENCE
         response = _finished(record, replace(best.response, rest=_rest(log, name, best.response, known)))
@@ -123,11 +124,16 @@ def _plain_drives(rig: Rig) -> Floats:
 
 
 def _rest(log: Log, sensor: str, response: Response, known: Response | None) -> float:
-    """Of the readings that the device has started from, the one at which it would stay best with safe outputs."""
+    """Where a run begins: a reading that the device has started from, or else where safe outputs would take it."""
     starts = log.column(sensor)[log.marked(FIRST) & ~log.marked(FALSE_READING)]
-    if not len(starts):
-        starts = np.array([known.rest]) if known else response.low + response.span * np.linspace(-1, 2, 301)
-    return float(starts[np.argmin(np.abs(model.leak(response.body, response.scaled(starts))))])
+    y = response.scaled(starts if len(starts) else np.array([known.rest if known else response.low]))
+    settled = y[np.argmin(np.abs(model.leak(response.body, y)))]
+    body = response.body
+    at_work = body[model.WARM] or not (len(starts) or known)
+    for _ in range(30 if at_work and body[model.SLOPE] > 1e-3 else 0):
+        settled = np.clip(settled - 0.3 * model.leak(body, settled) / body[model.SLOPE], *body[: model.LEAK])
+    settled = np.clip(settled, *response.scaled(np.array(log.rig.ends(sensor))))
+    return float(response.low + response.span * settled)
 
 
 def _finished(record: Record, response: Response) -> Response:

@@ -20,9 +20,10 @@ from qloop.controller.learning.grid import Ints
 from qloop.controller.learning.jit import kernel
 from qloop.controller.log import Floats
 
-# The columns of `Response.body`: end stops, then the coefficients of two polynomials in y − ½.
+# The columns of `Response.body`: end stops, the coefficients of two polynomials in y − ½, and whether a log
+# begins with lags full enough to hold its first reading (1, a device at work) or with empty ones (0).
 FLOOR, CEILING, LEAK, SLOPE = range(4)
-BENDS, EASE, BODY = slice(4, 7), slice(7, 9), 9
+BENDS, EASE, WARM, BODY = slice(4, 7), slice(7, 9), 9, 10
 # The columns of `Response.paths`. Lags are logarithms of periods; DRIVE is the drive at each knot.
 GAIN, LAG1, LAG2, RING, DIRECT, SECOND, DRIVE = range(7)
 PATH_NAMES = ("gain", "log_lag1", "log_lag2", "ring", "direct", "second")
@@ -90,6 +91,9 @@ def follow(
     """
     rows = len(readings)
     pushes = np.zeros(rows)
+    power = 1e-18
+    for path in paths:
+        power += path[GAIN] ** 2
     for j in range(len(paths)):
         path, delay = paths[j], delays[j]
         rate = rates(path)
@@ -97,10 +101,13 @@ def follow(
         end = 0
         for t in range(rows if path[GAIN] else 0):
             if t == end:
-                z1 = z2 = 0.0
+                held = body[WARM] * leak(body, readings[t]) * path[GAIN] / power if first[t] else 0.0
+                z1 = z2 = min(max(held, -1.0), 1.0)
                 end += 1
                 while end < rows and not first[end]:
                     end += 1
+                for early in range(t, min(t + delay, end)):
+                    pushes[early] += path[GAIN] * z1
             out, z1, z2 = lag(path, rate, drive(path, places[j, t]), z1, z2)
             if t + delay < end:
                 pushes[t + delay] += path[GAIN] * out
@@ -184,7 +191,13 @@ class Response:
     def to_plain(self, actuators: list[str]) -> dict[str, Any]:
         plain: dict[str, Any] = {name: getattr(self, name) for name in _SCALARS}
         body = self.body.tolist()
-        plain |= {"stops": body[:LEAK], "leak": body[LEAK : BENDS.stop], "ease": body[EASE], "paths": {}}
+        plain |= {
+            "stops": body[:LEAK],
+            "leak": body[LEAK : BENDS.stop],
+            "ease": body[EASE],
+            "warm": body[WARM],
+            "paths": {},
+        }
         for name, path, delay, order in zip(actuators, self.paths.tolist(), self.delays, self.orders, strict=True):
             shape = {"drive": path[DRIVE:], "delay": int(delay), "lags": int(order)}
             plain["paths"][name] = dict(zip(PATH_NAMES, path, strict=False)) | shape
@@ -194,7 +207,7 @@ class Response:
     def from_plain(cls, plain: dict[str, Any]) -> "Response":
         paths = plain["paths"].values()
         return cls(
-            body=np.array(plain["stops"] + plain["leak"] + plain["ease"]),
+            body=np.array(plain["stops"] + plain["leak"] + plain["ease"] + [plain["warm"]]),
             paths=np.array([[path[name] for name in PATH_NAMES] + path["drive"] for path in paths]),
             delays=np.array([path["delay"] for path in paths], np.int64),
             orders=np.array([path["lags"] for path in paths], np.int64),

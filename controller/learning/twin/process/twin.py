@@ -75,9 +75,10 @@ class Twin:
 
 
 def _free_run(response: Response, start: float, places: Floats) -> Floats:
-    """A start near where the twin rests is taken for rest on another day; any other, for a device on the move."""
-    shift = start - response.rest if abs(start - response.rest) < 0.2 * response.span else 0.0
+    """A start near where the twin rests is taken for rest on another day; any other, for a device at work."""
+    body, resting = response.body.copy(), abs(start - response.rest) < 0.2 * response.span
+    body[model.WARM], shift = not resting, resting * (start - response.rest)
     readings = np.r_[start - shift, np.full(places.shape[1] - 1, np.nan)]
     first = np.isfinite(readings)
     record = Record(readings, np.ascontiguousarray(places), first, first, np.flatnonzero(first))
-    return record.predict(response, (0.0, 0.0))[0] + shift
+    return record.predict(replace(response, body=body), (0.0, 0.0))[0] + shift
