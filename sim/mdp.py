@@ -190,4 +190,4 @@ def _payoffs(given: Any, states: int, actions: int, x: Ints, u: Ints, y: Ints) -
     if array.shape not in places:
         shapes = " or ".join(map(str, places))
         raise InputError(f"the costs or rewards have shape {array.shape}; they must have {shapes}")
-    return array[places[array.shape]]
+    return np.asarray(array[places[array.shape]])

@@ -119,7 +119,8 @@ def test_a_rig_file_names_the_signals_and_has_its_own_cost(tmp_path):
 
 def test_a_module_in_the_working_folder_can_register_the_environment(tmp_path, monkeypatch):
     (tmp_path / "my_lakes.py").write_text(
-        "import gymnasium\ngymnasium.register('Pond-v0', 'gymnasium.envs.toy_text:FrozenLakeEnv', kwargs={'desc': ['SFG']})"
+        "import gymnasium\n"
+        "gymnasium.register('Pond-v0', 'gymnasium.envs.toy_text:FrozenLakeEnv', kwargs={'desc': ['SFG']})"
     )
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
