@@ -66,7 +66,7 @@ class Learner(Pilot):
     def close(self) -> None:
         """Stop any work in the background."""
 
-    def consolidate(self) -> None:  # noqa: B027
+    def consolidate(self) -> None:
         """Finish learning from what `absorb` took, however long that takes."""
 
     def adopt(self, twin: Arrays) -> None:

@@ -36,7 +36,7 @@ def resample(rig: Rig, source: str, time: Floats, samples: Mapping[str, Floats])
 
 def parted(rig: Rig, time: Floats, starts: np.typing.NDArray[np.bool_]) -> Floats:
     """Times with a long gap put in before each row that starts afresh."""
-    return time + (np.cumsum(starts) - starts[0]) * (LONG_GAP + 1) * rig.period
+    return np.asarray(time + (np.cumsum(starts) - starts[0]) * (LONG_GAP + 1) * rig.period)
 
 
 def from_run(rig: Rig, source: str, log: Log) -> Log:

@@ -63,7 +63,7 @@ def read_samples(rig: Rig, path: Path, how: Reading, say: Callable[[str], None])
             raise InputError(f"{where(name)(0)}: {error}; say what it is in with --unit {name}=UNIT") from None
 
     if TIME not in places:
-        time = np.arange(len(lines)) * float(how.interval or 0)
+        time: Floats = np.arange(len(lines), dtype=np.float64) * float(how.interval or 0)
     elif cells.is_stamp(text[TIME]):
         dated = map(" ".join, zip(text["_date"], text[TIME], strict=True)) if "_date" in text else text[TIME]
         time = cells.stamps(list(dated), where(TIME))
@@ -142,7 +142,7 @@ def _match(rig: Rig, sheet: Sheet, how: Reading) -> dict[str, int]:
 def _ordered(time: Floats, text: tuple[str, ...], where: cells.Where) -> np.typing.NDArray[np.intp]:
     """The rows that have a time, oldest first. Rows below the last such are a footer."""
     keep = np.flatnonzero(np.isfinite(time))
-    for row in np.flatnonzero(~np.isfinite(time[: keep[-1] if len(keep) > 1 else None])):
+    for row in np.flatnonzero(~np.isfinite(time[: keep[-1] if len(keep) > 1 else None])).tolist():
         if re.search(r"\d", text[row]) or len(keep) < 2:
             raise InputError(f"{where(row)}: {text[row]!r} is not a time; write seconds, or 2030-01-31 12:00:00")
     if (np.diff(time[keep]) < 0).mean() > 0.5:

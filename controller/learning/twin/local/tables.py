@@ -1,5 +1,7 @@
 """Q on a grid over the local twin's coordinates: one table to control with, one to explore with."""
 
+from typing import Any
+
 import numpy as np
 
 from qloop.controller.learning.grid import locate
@@ -54,16 +56,16 @@ def solve_tables(rig: Rig, model: LocalModel, axes: tuple[Axis, ...]) -> tuple[T
     successors, cost, distance = model.step(states, actions[None])
     ends = model.ends_at(successors.reshape(-1, dimensions)).reshape(cost.shape)
     setpoints = _product(axes[dimensions:])
-    states, successors, cost, distance, ends = (
-        np.repeat(part, len(setpoints), axis=0) for part in (states, successors, cost, distance, ends)
-    )
-    setpoints = np.tile(setpoints, (len(states) // len(setpoints), 1))
+    per_state = len(setpoints)
+    states, successors, cost, distance = (it.repeat(per_state, axis=0) for it in (states, successors, cost, distance))
+    ends = ends.repeat(per_state, axis=0)
+    setpoints = np.tile(setpoints, (len(states) // per_state, 1))
     given = {axis.name: setpoints[:, [k]] for k, axis in enumerate(axes[dimensions:])}
     rest = [*(given.get(name, rig.ends(name)[0]) for name in rig.setpoints), *actions.T]
-    before = [*model.chart.readings(states).T[..., None], *rest]
-    after = [*np.moveaxis(model.chart.readings(successors), 2, 0), *rest]
+    before: list[Any] = [*model.chart.readings(states).T[..., None], *rest]
+    after: list[Any] = [*np.moveaxis(model.chart.readings(successors), 2, 0), *rest]
 
-    def evaluate(expression: Expression, values: list[object]) -> Floats:
+    def evaluate(expression: Expression, values: list[Any]) -> Floats:
         with np.errstate(all="ignore"):
             return np.broadcast_to(expression.vectorised(rig.names)(values), cost.shape).astype(np.float64)
 
@@ -77,7 +79,7 @@ def solve_tables(rig: Rig, model: LocalModel, axes: tuple[Axis, ...]) -> tuple[T
     stake = (np.ptp(cost) + (np.abs(cost).max() if ends.any() or not np.ptp(cost) else 0.0)) or 1.0
     barred = np.zeros(cost.shape, np.bool_)
     for bound in bounds_of(rig):
-        excess = bound.sign * (after[bound.index] - bound.value) + bound.margin
+        excess: Any = bound.excess(after[bound.index]) + bound.margin
         barred |= (excess > 0) & ((excess > bound.excess(before[bound.index]) + bound.margin) | (not bound.waits))
     for actuator in rig.actuators.values():
         if actuator.allow:
@@ -96,7 +98,6 @@ def solve_tables(rig: Rig, model: LocalModel, axes: tuple[Axis, ...]) -> tuple[T
     curious = transitions.solve(np.where(unknown, hope, charged), np.where(unknown, 0.0, onward), 1e-5)
     curious = np.where(unknown.any(axis=1, keepdims=True), q, curious)  # once there, do what looks best
     _, _, visited = locate(axes[:dimensions], model.before)
-    per_state = len(states) // int(np.prod([axis.size for axis in axes[:dimensions]]))
     visits = np.repeat(np.bincount(visited, minlength=len(states) // per_state), per_state).astype(np.float64)
     return Table(axes, tuple(rig.actuators), q, None, visits), curious
 
