@@ -28,7 +28,8 @@ class Echo(gymnasium.Env):
         self.observation_space, self.action_space, self.reward, self.info = shows, takes, reward, info or {}
 
     def reset(self, *, seed=None, options=None):
-        self.observation_space.seed(seed)
+        if seed is not None:
+            self.observation_space.seed(seed)
         return self.observation_space.sample(), self.info
 
     def step(self, action):
