@@ -226,6 +226,12 @@ def test_a_limit_on_another_sensor_is_kept():
     assert 24 < log.column("T2")[-100:].mean() <= log.column("T2").max() < 25.2
 
 
+def test_a_minimum_counts_only_once_it_has_been_met():
+    learner, _ = practise(heater(sensors__T2={"range": [15, 85], "limit": {"min": 28}}), Heater())
+    assert settled_error(control(learner, Heater())) < 0.3
+    assert control(learner, Hot(), np.full(200, 40.0))[100:].min() > 60  # T2 begins above 28, and is kept there
+
+
 def test_each_of_two_heaters_gets_its_own_table_whatever_their_order():
     rig = heater(
         cost="abs(T1 - target) + abs(T2 - other)",

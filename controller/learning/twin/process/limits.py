@@ -50,21 +50,21 @@ def limit_table(rig: Rig, twin: Twin, bound: Bound, estimator: Estimator, worth:
     decay, ease = response.decay(limit), model.ease(response.body, limit)
     drift = ease * np.cumsum(decay ** np.arange(periods))
     rooms: list[str] = []
+    side = "max" if sign > 0 else "min"
     for t in chosen:
         retreat = sum(kept[j][t] * push.min() for j, push in pushes.items())
         terms = [(decay ** (t + 1), f"({estimator.ahead} - {number(limit)})"), (drift[t], estimator.offset)]
         terms += [term for j in pushes for term in zip(coasts[j][t, 1:], estimator.lags(j), strict=False)]
         room = sign * drift[t] * model.leak(response.body, limit) - retreat
         weighted = combination((-sign * weight / strongest[t], name) for weight, name in terms)
-        rooms.append(
-            estimator.set(
-                f"room{len(rooms)}{'max' if sign > 0 else 'min'}", f"{number(room / strongest[t])} + {weighted}"
-            )
-        )
+        rooms.append(estimator.set(f"room{len(rooms)}{side}", f"{number(room / strongest[t])} + {weighted}"))
     edges = _edges(loads)
     excess = np.maximum(loads - np.r_[loads.min(), edges][:, None], 0.0)
     headroom = f"min({', '.join(rooms)})" if len(rooms) > 1 else rooms[0]
-    axis = Axis(f"{bound.name} headroom to {'max' if sign > 0 else 'min'}", headroom, edges)
+    if bound.waits:  # like the gate, pay it no heed until it has been met
+        met = estimator.latch(f"met{side}", f"{bound.name} {'<=' if sign > 0 else '>='} {number(bound.value)}")
+        headroom = f"{headroom} if {met} else 2"
+    axis = Axis(f"{bound.name} headroom to {side}", headroom, edges)
     return Table((axis,), tuple(names), worth * excess, excess <= 1e-9)
 
 

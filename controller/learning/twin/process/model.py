@@ -189,7 +189,7 @@ class Response:
         return replace(self, low=low, span=span, body=body, paths=paths)
 
     def to_plain(self, actuators: list[str]) -> dict[str, Any]:
-        plain: dict[str, Any] = {name: getattr(self, name) for name in _SCALARS}
+        plain: dict[str, Any] = {name: getattr(self, name) for name in (*_SCALARS, "correction", "loose")}
         body = self.body.tolist()
         plain |= {
             "stops": body[:LEAK],
@@ -211,8 +211,10 @@ class Response:
             paths=np.array([[path[name] for name in PATH_NAMES] + path["drive"] for path in paths]),
             delays=np.array([path["delay"] for path in paths], np.int64),
             orders=np.array([path["lags"] for path in paths], np.int64),
-            **{name: plain[name] for name in _SCALARS} | {name: tuple(plain[name]) for name in ("correction", "loose")},
+            correction=tuple(plain["correction"]),
+            loose=tuple(plain["loose"]),
+            **{name: plain[name] for name in _SCALARS},
         )
 
 
-_SCALARS = ("low", "span", "misfit", "noise", "resolution", "rest", "correction", "loose")
+_SCALARS = ("low", "span", "misfit", "noise", "resolution", "rest")

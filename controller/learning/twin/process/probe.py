@@ -139,9 +139,8 @@ class Prober:
         """With a twin: levels at random, but more often the one that carries the reading across the setpoints."""
         levels = self._actuators[j].levels
         if self._random.random() < 0.4:
-            return levels[-1 if sign * self._watches[sensor].heading > 0 else 0], round(
-                slowness * self._random.uniform(4, 14)
-            )
+            onwards = levels[-1 if sign * self._watches[sensor].heading > 0 else 0]
+            return onwards, round(slowness * self._random.uniform(4, 14))
         return self._random.choice(levels), round(slowness * self._random.uniform(2, 9))
 
     def _try_out(self, steps: int, untried: list[tuple[int, float]], best: int) -> int:

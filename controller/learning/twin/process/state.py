@@ -61,6 +61,11 @@ class Estimator:
         self.update.append((self._name(name), expression))
         return self._name(name)
 
+    def latch(self, name: str, condition: str) -> str:
+        """A variable that is 1 once the condition has held."""
+        self.start.append((self._name(name), "0"))
+        return self.set(name, f"max({self._name(name)}, {condition})")
+
     def lags(self, actuator: int) -> list[str]:
         return [self._name(f"lag{actuator}_{k}") for k in range(self.response.orders[actuator])]
 
