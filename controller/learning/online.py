@@ -20,6 +20,17 @@ _NO_LESSON = (NOWHERE, 0, 0.0, 0)
 
 
 @kernel
+def _guess(table: Records, scheme: Record, x: int, cost: float) -> None:
+    """Take the untried actions of x to go on costing this for ever.
+
+    In a task without an end, a first guess of zero would make doing nothing look best wherever visits are few.
+    """
+    for u in range(table.shape[1]):
+        if not table[x, u].visits:
+            table[x, u].q = cost / (1 - scheme.discount)
+
+
+@kernel
 def _learn(table: Records, scheme: Record, y: int, v: int, cost: float, flags: int) -> None:
     """The awaited pair has led to y at this cost, and v has been applied there."""
     x, u = scheme.state, scheme.action
@@ -33,11 +44,10 @@ def _learn(table: Records, scheme: Record, y: int, v: int, cost: float, flags: i
     if scheme.endless and not scheme.steps:
         scheme.low = scheme.high = cost
     scheme.low, scheme.high = min(scheme.low, cost), max(scheme.high, cost)
-    if scheme.endless:  # a first guess of zero would mean nothing, since all costs could be shifted
-        for z in (x, y):
-            for w in range(table.shape[1]):
-                if not table[z, w].visits:
-                    table[z, w].q = scheme.low / (1 - scheme.discount)
+    if scheme.endless:
+        _guess(table, scheme, x, cost)
+        if not table[y, greedy(table, y, 0.0)].visits:
+            _guess(table, scheme, y, cost)
     if flags & LIMITED:
         cost += limit_charge(scheme.high - scheme.low, scheme.discount)
     entry, favourite = table[x, u], greedy(table, x, 0.0)
