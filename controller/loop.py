@@ -48,7 +48,7 @@ class Loop:
         self._pick = _picker(list(rig.sensors))
         self._realtime = not device.clock.virtual
         self._offset = recorder.time - device.clock.now()
-        self._readings: Values = ()
+        self._inputs: Values = ()  # the readings, and the setpoints from now on
         self._targets = self.setpoints.values
         self._outputs = self.actions.values[self.actions.safe]
         self._next = FIRST  # what the next row is to this one
@@ -89,20 +89,22 @@ class Loop:
                     if missed < 0:
                         return False
                     self._miss(missed)
-                self._readings = readings = self._pick(device.observe())
+                readings = self._pick(device.observe())
                 if self._realtime and self.ticker.overdue():
                     self._next &= FIRST
                 break
             except Glitch as glitch:
                 self._glitch(glitch)
         # The step that has just ended is costed against the setpoints that held during it.
-        self.values = past = readings + self._targets + self._outputs
+        self._inputs = readings + self._targets
+        self.values = past = self._inputs + self._outputs
         self.ticks += 1
         if self.ticks >= self.setpoints.next_move:
             self.setpoints.move(self.ticks)
         if self.setpoints.values is not self._targets:
             self._targets = self.setpoints.values
-            self.values = readings + self._targets + self._outputs
+            self._inputs = readings + self._targets
+            self.values = self._inputs + self._outputs
         flags = self.gate.inspect(readings, self._targets, device.mask)
         if flags and flags & ~self.flags:
             self.recorder.event("limit" if flags & LIMITED else "false reading", self.gate.remark)
@@ -142,17 +144,8 @@ class Loop:
         except Glitch as glitch:
             self._glitch(glitch)
         finally:
-            recorder.rows.append(
-                recorder.pack(
-                    self.ticker.due + self._offset,
-                    self.flags,
-                    recorder.codes[allowed],
-                    self.cost,
-                    *self._readings,
-                    *self._targets,
-                    *self._outputs,
-                )
-            )
+            head = (self.ticker.due + self._offset, self.flags, recorder.codes[allowed], self.cost)
+            recorder.rows.append(recorder.pack(*(head + self._inputs + self._outputs)))
         return action
 
     def reset(self) -> None:

@@ -38,7 +38,8 @@ def numbers(cells: Sequence[str], decimal: str | None, where: Where) -> tuple[Fl
         with contextlib.suppress(ValueError):
             return np.array(cells, dtype=np.float64), ""
     codes, distinct = pd.factorize(np.array(cells, dtype=object))
-    values, units = np.empty(len(distinct)), {}
+    values = np.empty(len(distinct))
+    units: dict[str, str] = {}
     for code, cell in enumerate(distinct):
         try:
             values[code], unit = _number(cell, decimal)
@@ -79,7 +80,7 @@ def stamps(cells: Sequence[str], where: Where) -> Floats:
         if first.count(":") == 1 and "." not in first and text.duplicated().mean() > 0.5:
             raise InputError(f"{where(0)}: {first!r} has no seconds; save the times with them")
         spans = pd.to_timedelta(text if first.count(":") == 2 else "0:" + text, errors="coerce")
-        return _unwrap(spans.dt.total_seconds().to_numpy(), 86400 if first.count(":") == 2 else 3600)
+        return _unwrap(spans.dt.total_seconds().to_numpy(np.float64), 86400 if first.count(":") == 2 else 3600)
     if re.fullmatch(r"\d+:\d\d:\d\d(\.\d+)? ?[AaPp][Mm]", first):
         return _unwrap(_seconds("2000-01-01 " + text, "mixed"), 86400)
     formats: set[str | None] = {"ISO8601"}

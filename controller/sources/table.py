@@ -178,5 +178,6 @@ def _require_plausible(rig: Rig, name: str, values: Floats, column: str, unit_gi
                 f"it looks like {other}: give --unit {name}={other.lstrip('°')}, or --unit {name}={unit} if it is right"
             )
     raise InputError(
-        f"{column}: it runs from {values.min():g} to {values.max():g}, but {name} covers {low:g} to {high:g} {unit}; {cure}"
+        f"{column}: it runs from {values.min():g} to {values.max():g}, but {name} covers {low:g} to {high:g} {unit}; "
+        + cure
     )

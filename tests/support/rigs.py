@@ -9,7 +9,7 @@ from qloop.drivers.device import Device
 
 
 def heater(**overrides):
-    """The built-in heater by `online`, with a sensor that need not answer. Two underscores in a keyword stand for a dot."""
+    """The built-in heater by `online`, with a sensor that need not answer. In a keyword, __ stands for a dot."""
     keys = {key.replace("__", "."): value for key, value in overrides.items()}
     return load_rig("heater", {"learning.method": "online", "sensors.T1.answer_within": "never"} | keys)
 

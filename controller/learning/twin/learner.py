@@ -112,11 +112,13 @@ class TwinLearner(Learner):
             return plan, self._warmed(plan.function, log) if plan and changed else None
 
         if self._planner:
-            self._background(lambda planner: ready(*planner.call(_plan, *job)), lambda got: self._take(*got, rows))
+            self._background(
+                lambda planner: ready(*planner.call(_plan, *job)), lambda got: self._take(got[0], got[1], rows)
+            )
             return
         try:
             plan, greedy = ready(*_plan(*job))
-        except (ArithmeticError, ValueError) as error:  # numerical trouble; more data usually mends it
+        except Exception as error:  # as in real time, control goes on; more data usually mends it
             self._failed(error)
         else:
             self._take(plan, greedy, rows)
@@ -137,7 +139,7 @@ class TwinLearner(Learner):
             "contest": dataclasses.asdict(self._contest),
             "plan": plan and {"wrong": plan.wrong, "facts": plan.facts},
         }
-        arrays = {"state": to_text(state), "history": self._history.last().data}
+        arrays: Arrays = {"state": to_text(state), "history": self._history.last().data}
         arrays |= nest("measured", self.measured.snapshot()) | nest("prior", self.prior or {})
         if plan and self._greedy:
             arrays |= nest("twin", plan.twin) | nest("table", self._greedy.function.to_arrays())

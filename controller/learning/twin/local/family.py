@@ -51,7 +51,9 @@ class LocalFamily(Family):
             near = any(-5 * it.margin < it.excess(values[it.index]) <= 0 for it in self._bounds)
             return self._actions.safe if near else self._probe
         spell = steps // SPELL
-        if greedy.function is not plan.function or not (plan.facts["lost"] or math.isqrt(spell) ** 2 == spell):
+        # A table that was rolled back to has another grid than the plan's.
+        alike = greedy.function is plan.function and plan.twin["curious"].shape == plan.function.tables[0].q.shape
+        if not alike or not (plan.facts["lost"] or math.isqrt(spell) ** 2 == spell):
             return best
         cells, weights = greedy.corners[0]
         mask = self._actions.mask(allowed)

@@ -109,4 +109,4 @@ def _robust_fit(basis: Floats, target: Floats) -> Floats:
         typical = np.median(errors) + 1e-12
         weights = 1 / (1 + (errors / (4 * typical)) ** 2)
         ridge = float(np.clip((typical / (target.std() + 1e-12)) ** 2, 1e-8, 1.0))
-    return fit
+    return np.asarray(fit, np.float64)
