@@ -63,11 +63,12 @@ def main() -> None:
         done.set()
         time.sleep(1.0)
     counts = [b - a for a, b in zip(before["lateness"]["counts"], after["lateness"]["counts"], strict=True)]
-    missed = after["overruns"] - before["overruns"]
+    missed = max(0, round((after["uptime"] - before["uptime"]) / PERIOD) - counts[-1])
     edges = list(zip(after["lateness"]["bounds"], counts, strict=False))
     print(
         f"{counts[-1]:,} ticks by {after['method']}; {answers.count(200):,} of {len(answers):,} requests answered 200"
     )
+    print("events:", after["events"])
     print(f"{after['state']};", *after["learner"]["notes"])
     print("ms late   service  bare loop")
     for share in (0.5, 0.9, 0.99):
