@@ -80,7 +80,7 @@ def stamps(cells: Sequence[str], where: Where) -> Floats:
         if first.count(":") == 1 and "." not in first and text.duplicated().mean() > 0.5:
             raise InputError(f"{where(0)}: {first!r} has no seconds; save the times with them")
         spans = pd.to_timedelta(text if first.count(":") == 2 else "0:" + text, errors="coerce")
-        return _unwrap(spans.dt.total_seconds().to_numpy(np.float64), 86400 if first.count(":") == 2 else 3600)
+        return _unwrap(np.asarray(spans.dt.total_seconds(), np.float64), 86400 if first.count(":") == 2 else 3600)
     if re.fullmatch(r"\d+:\d\d:\d\d(\.\d+)? ?[AaPp][Mm]", first):
         return _unwrap(_seconds("2000-01-01 " + text, "mixed"), 86400)
     formats: set[str | None] = {"ISO8601"}
