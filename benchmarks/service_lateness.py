@@ -55,6 +55,7 @@ def main() -> None:
         url = first_line(stack.enter_context(qloop(*serve)))
         deaf = stack.enter_context(socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2]))))
         deaf.sendall(b"GET /static/plotly.js HTTP/1.1\r\nHost: localhost\r\n\r\n" * 100)
+        until(url, lambda it: it["healthy"])
         for turn in range(options.clients):
             threading.Thread(target=poll, args=(url, turn, options.every, done, answers), daemon=True).start()
         before = until(url, lambda it: it["steps"] > 100)
