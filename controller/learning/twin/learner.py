@@ -1,38 +1,44 @@
 """The `twin` method: fit a model to the log, learn Q from it off the tick, and swap the table in whole."""
 
 import dataclasses
-import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from qloop.controller.learning.greedy import Greedy
 from qloop.controller.learning.learner import Learner, Values
-from qloop.controller.learning.qfunction import Arrays, QFunction, from_text, nest, to_text, unnest
+from qloop.controller.learning.qfunction import (
+    Arrays,
+    Axis,
+    Filters,
+    QFunction,
+    Table,
+    from_text,
+    nest,
+    to_text,
+    unnest,
+)
 from qloop.controller.learning.replay import ReplayLearner
 from qloop.controller.learning.twin.families import family_name, make_family
 from qloop.controller.learning.twin.family import Plan
 from qloop.controller.learning.twin.history import History
+from qloop.controller.learning.twin.planner import Planner, Swap
 from qloop.controller.learning.twin.referee import Contest, Probation, Rounds
 from qloop.controller.log import FIRST, HEAD, LINKED, Log
 from qloop.controller.rig.schema import Rig
 
-if TYPE_CHECKING:
-    from qloop.controller.learning.twin.planner import Planner
-
 WARM_ROWS = 300  # that a new table's filters are run over before it takes control
 GIVE_UP = 1000  # transitions with no twin, after which measured transitions alone decide
 FAIR = 5  # exploring actions in a round, beyond which it says little about the table
-SHADOW = 5000  # transitions of a loaded log that the measured table takes if the twin is sound
 
 
 class TwinLearner(Learner):
-    """A `replay` learner follows every step, and takes over where the twin is wrong and it does better."""
+    """Once the twin proves wrong, a `replay` learner joins it, and takes over if it does better on the device."""
 
     def __init__(self, rig: Rig, seed: int) -> None:
         super().__init__(rig, seed)
-        self.measured = ReplayLearner(rig, seed)
+        self.measured: ReplayLearner | None = None
         self.family = make_family(rig, seed)
         self.default_steps = self.family.default_steps
         self.plan: Plan | None = None  # the latest, whose table may have been rolled back
@@ -44,50 +50,46 @@ class TwinLearner(Learner):
         self._probation, self._contest = Probation(), Contest()
         self._steps = self._planned_rows = self._side = self._explored = 0
         self._due = self.family.interval(0)
-        self._planner: Planner | None = None
-        self._busy = False
-        self._delivery: Callable[[], None] | None = None
+        self._planner = Planner(self._failed)
+        self._heeded = -1  # the flags that `measured` is shown: it missed the step before it joined
         self._first, self._inputs = FIRST, Values()
-        Greedy(rig, self.measured.freeze())  # warms the kernels of a table yet to come
+        Greedy(rig, self.freeze())  # warms the kernels of a table yet to come
 
     def prepare(self, realtime: bool) -> None:
-        self.measured.prepare(realtime)
-        if realtime and self._planner is None:
-            from qloop.controller.learning.twin.planner import Planner
-
-            self._planner = Planner()
-            self._background(lambda planner: planner.call(_rehearse, self.rig), lambda result: None)
+        if self.measured:
+            self.measured.prepare(realtime)
+        if realtime and not self._planner.realtime:
+            self._planner.leave_the_tick()
+            self._planner.start(partial(_rehearse, self.rig), lambda result: lambda: None)
 
     def close(self) -> None:
-        if self._planner:
-            self._planner.close()
+        self._planner.close()
 
     def restart(self) -> None:
         self._first = FIRST
         self.family.restart()
-        self.measured.restart()
-        if self._greedy:
-            self._greedy.restart()
+        for pilot in filter(None, (self.measured, self._greedy)):
+            pilot.restart()
 
     def choose(self, values: Values, allowed: int) -> int:
         self._inputs = values[: -len(self.rig.actuators)]
         best = self._greedy.choose(values, allowed) if self._greedy else self.actions.safe
         action = self.family.explore(values, allowed, self._steps, self.plan, self._greedy, best)
         self._explored += action != best
-        fallback = self.measured.choose(values, allowed)
+        fallback = self.measured.choose(values, allowed) if self.measured else action
         return fallback if self._side else action
 
     def learn(self, cost: float, action: int, flags: int) -> None:
-        self.measured.learn(cost, action, flags)
+        if self.measured:
+            self.measured.learn(cost, action, flags & self._heeded)
+            self._heeded = -1
         self._history.add(flags | self._first, cost, self._inputs + self.actions.values[action])
         self._first = 0
         self._steps += flags & LINKED
         if (score := self._rounds.add(cost, flags)) is not None:
             self._end_round(score)
-        if self._delivery:
-            delivery, self._delivery, self._busy = self._delivery, None, False
-            delivery()
-        if self._steps >= self._due and not self._busy:
+        self._planner.collect()
+        if self._steps >= self._due and not self._planner.busy:
             self.consolidate()
 
     def absorb(self, log: Log) -> None:
@@ -95,7 +97,8 @@ class TwinLearner(Learner):
         overlap = np.array_equal(self._history.last(1).data[:, len(HEAD) :], log.data[:1, len(HEAD) :])
         self._history.extend(log.data[int(overlap) :])
         self._steps += len(log.transitions)
-        self.measured.absorb(log if self._contested and self.plan else log[-SHADOW:])
+        if self.measured:
+            self.measured.absorb(log)
 
     def adopt(self, twin: Arrays) -> None:
         self.prior = twin
@@ -108,23 +111,21 @@ class TwinLearner(Learner):
         job = (self.rig, self.seed, log, self._steps, min(rows - self._planned_rows, len(log)), self.plan, self.prior)
         self._planned_rows, self._due = rows, self._steps + max(1, self.family.interval(self._steps))
 
-        def ready(plan: Plan | None, changed: bool) -> tuple[Plan | None, Greedy | None]:
-            return plan, self._warmed(plan.function, log) if plan and changed else None
+        def finish(result: tuple[Plan | None, bool]) -> Swap:
+            plan, changed = result
+            return partial(self._take, plan, self._warmed(plan.function, log) if plan and changed else None, rows)
 
-        if self._planner:
-            self._background(
-                lambda planner: ready(*planner.call(_plan, *job)), lambda got: self._take(got[0], got[1], rows)
-            )
-            return
-        try:
-            plan, greedy = ready(*_plan(*job))
-        except Exception as error:  # as in real time, control goes on; more data usually mends it
-            self._failed(error)
-        else:
-            self._take(plan, greedy, rows)
+        self._planner.start(partial(_plan, *job), finish)
 
     def freeze(self) -> QFunction:
-        return self.measured.freeze() if self._greedy is None or self._measured_wins else self._greedy.function
+        if self.measured and self._measured_wins:
+            return self.measured.freeze()
+        if self._greedy:
+            return self._greedy.function
+        # With nothing learned, the safe action is the best.
+        name, q = self.rig.names[0], np.ones((1, self.actions.count))
+        q[0, self.actions.safe] = 0.0
+        return QFunction(Filters(), (Table((Axis(name, name, np.zeros(0)),), tuple(self.rig.actuators), q),))
 
     def snapshot(self) -> Arrays:
         plan = self.plan
@@ -140,14 +141,15 @@ class TwinLearner(Learner):
             "plan": plan and {"wrong": plan.wrong, "facts": plan.facts},
         }
         arrays: Arrays = {"state": to_text(state), "history": self._history.last().data}
-        arrays |= nest("measured", self.measured.snapshot()) | nest("prior", self.prior or {})
+        arrays |= nest("measured", self.measured.snapshot() if self.measured else {}) | nest("prior", self.prior or {})
         if plan and self._greedy:
             arrays |= nest("twin", plan.twin) | nest("table", self._greedy.function.to_arrays())
         return arrays
 
     def restore(self, arrays: Arrays) -> None:
         state = from_text(arrays["state"])
-        self.measured.restore(unnest("measured", arrays))
+        if measured := unnest("measured", arrays):
+            self.measured = _replay(self.rig, self.seed, measured)
         self._history.extend(arrays["history"])
         self._steps, self._due, self._contest = state["steps"], state["due"], Contest(**state["contest"])
         self._planned_rows, self._rounds.terminates = self._history.count - state["unplanned"], state["terminates"]
@@ -167,7 +169,7 @@ class TwinLearner(Learner):
             notes.append("Measured transitions win: the policy is theirs, not the twin's.")
         if rollbacks := self._probation.rollbacks:
             notes.append(f"New tables rolled back for doing worse: {rollbacks}.")
-        policy = "measured" if self._greedy is None or self._measured_wins else "twin"
+        policy = "measured" if self._measured_wins else "twin" if self._greedy else "safe"
         return {"twin": facts, "twin_wrong": wrong, "policy": policy, "rollbacks": rollbacks, "notes": notes}
 
     @property
@@ -176,7 +178,7 @@ class TwinLearner(Learner):
 
     @property
     def _measured_wins(self) -> bool:
-        return self._contested and (self.plan is None or bool(self._contest.leader))
+        return self.measured is not None and self._contested and (self.plan is None or bool(self._contest.leader))
 
     def _warmed(self, function: QFunction, log: Log) -> Greedy:
         greedy = Greedy(self.rig, function)
@@ -185,8 +187,17 @@ class TwinLearner(Learner):
 
     def _take(self, plan: Plan | None, greedy: Greedy | None, rows: int) -> None:
         """Take up a plan made from the first `rows` rows, and its table if that is new."""
-        if plan is None:
-            return
+        if plan is not None:
+            self._swap_in(plan, greedy, rows)
+        if self._contested and self.measured is None:
+            job = partial(_measure, self.rig, self.seed, self._history.last())
+            self._planner.start(job, lambda arrays: partial(self._enlist, _replay(self.rig, self.seed, arrays)))
+
+    def _enlist(self, measured: ReplayLearner) -> None:
+        measured.prepare(self._planner.realtime)
+        self.measured, self._heeded = measured, ~LINKED
+
+    def _swap_in(self, plan: Plan, greedy: Greedy | None, rows: int) -> None:
         if plan.wrong and not (self.plan and self.plan.wrong):
             self.announce("twin", "fresh readings contradict the twin")
         if plan.drifted:
@@ -199,7 +210,8 @@ class TwinLearner(Learner):
 
     def _end_round(self, score: float) -> None:
         leader = self._contest.leader
-        if self._contested:
+        contest = self.measured is not None and self._contested
+        if contest:
             self._contest.add(self._side, score)
         elif self._greedy and self.plan and not self._side and self._explored <= FAIR:
             function = self._probation.review(score, self._opener, self._greedy.function, self.plan.function)
@@ -209,23 +221,8 @@ class TwinLearner(Learner):
                     self.announce("rollback", f"a new table scored {score:.4g}; back to the last good one")
         if leader != self._contest.leader:
             self.announce("twin", "the twin's table leads again" if leader else "measured transitions win")
-        self._side = int(self._contested and (self.plan is None or self._contest.next_side()))
+        self._side = int(contest and (self.plan is None or self._contest.next_side()))
         self._opener, self._explored = self._greedy.function if self._greedy else None, 0
-
-    def _background(self, work: Callable[["Planner"], Any], deliver: Callable[[Any], None]) -> None:
-        """Do `work` on another thread, and hand its result to `deliver` on the loop's."""
-        planner, self._busy = self._planner, True
-        assert planner
-
-        def carry_out() -> None:
-            try:
-                result = work(planner)
-                self._delivery = lambda: deliver(result)
-            except Exception as error:
-                failure = error
-                self._delivery = lambda: self._failed(failure)
-
-        threading.Thread(target=carry_out, name="qloop-planner", daemon=True).start()
 
     def _failed(self, error: Exception) -> None:
         cause = str(error).strip().partition("\n")[0]
@@ -240,6 +237,19 @@ def _plan(
     if plan and not all(table.finite for table in plan.function.tables):
         raise ArithmeticError("the new table is not finite")
     return plan, plan is not None and (previous is None or plan.function is not previous.function)
+
+
+def _measure(rig: Rig, seed: int, log: Log) -> Arrays:
+    """What `replay` learns from a log. Doing this off the tick also compiles its kernels there."""
+    learner = ReplayLearner(rig, seed)
+    learner.absorb(log)
+    return learner.snapshot()
+
+
+def _replay(rig: Rig, seed: int, snapshot: Arrays) -> ReplayLearner:
+    learner = ReplayLearner(rig, seed)
+    learner.restore(snapshot)
+    return learner
 
 
 def _rehearse(rig: Rig) -> None:

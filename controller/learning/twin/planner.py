@@ -1,56 +1,56 @@
-"""Running a family's `plan` in another process, where it can neither delay a tick nor crash the loop."""
+"""Slow work for the twin learner: done at once under a virtual clock, and off the tick in real time."""
 
-import contextlib
-import os
-import signal
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-import psutil
-from loky import BrokenProcessPool, ProcessPoolExecutor
+if TYPE_CHECKING:
+    from qloop.controller.learning.twin.worker import Worker
 
-Result = TypeVar("Result")
+Swap = Callable[[], None]  # a quick last step, for the loop's thread
 
 
 class Planner:
-    """One worker process, started on first use and again after it dies. Call it from any thread but the loop's."""
+    """Does one job at a time. A job that fails is passed to `failed`, and control goes on without its result."""
 
-    def __init__(self) -> None:
-        self._pool: Any = None
-        self._closed = False
-        self._lock = threading.Lock()
+    def __init__(self, failed: Callable[[Exception], None]) -> None:
+        self.busy = False
+        self._failed = failed
+        self._worker: Worker | None = None
+        self._swap: Swap | None = None
 
-    def call(self, function: Callable[..., Result], *arguments: object) -> Result:
-        try:
-            with self._lock:
-                if self._closed:
-                    raise RuntimeError("the planner is closed")
-                if self._pool is None:
-                    threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-                    self._pool = ProcessPoolExecutor(1, initializer=_settle, initargs=(os.getpid(),), env=threads)
-                future = self._pool.submit(function, *arguments)
-            result: Result = future.result()
-        except BrokenProcessPool:
-            self._pool = None
-            raise
-        return result
+    @property
+    def realtime(self) -> bool:
+        return self._worker is not None
+
+    def leave_the_tick(self) -> None:
+        from qloop.controller.learning.twin.worker import Worker
+
+        self._worker = self._worker or Worker()
+
+    def start(self, job: Callable[[], Any], finish: Callable[[Any], Swap]) -> None:
+        """`job` may run in another process, and `finish`, which is given its result, on another thread."""
+        worker, self.busy = self._worker, True
+
+        def carry_out() -> None:
+            try:
+                self._swap = finish(worker.call(job) if worker else job())
+            except Exception as error:
+                self._swap = partial(self._failed, error)
+
+        if worker:
+            threading.Thread(target=carry_out, name="qloop-planner", daemon=True).start()
+        else:
+            carry_out()
+            self.collect()
+
+    def collect(self) -> None:
+        """Swap in the job's result, if it is ready."""
+        if self._swap:
+            swap, self._swap, self.busy = self._swap, None, False
+            swap()
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            if self._pool is not None:
-                self._pool.shutdown(kill_workers=True)
-
-
-def _settle(parent: int) -> None:
-    """Give way to the loop, leave Ctrl-C to it, and do not outlive it."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", max(5, psutil.Process().nice())))
-
-    def follow() -> None:
-        with contextlib.suppress(psutil.Error):
-            psutil.Process(parent).wait()
-        os._exit(0)
-
-    threading.Thread(target=follow, daemon=True).start()
+        if self._worker:
+            self._worker.close()
