@@ -18,6 +18,7 @@ import numpy as np
 import served
 
 import qloop
+from qloop.drivers.connect import connect
 
 RUNS = {  # the rig, the method and the usual number of steps
     "online": ("tank", "online", 50_000),
@@ -105,6 +106,19 @@ def others():
         )
 
 
+def drivers():
+    """A step through each of the other drivers and its guardian, against an emulated device."""
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    from support.foreign import KINDS, rig_for
+
+    for kind, stand_in in KINDS.items():
+        with stand_in() as emulated:
+            rig = rig_for(kind, emulated.port, {"device.guardian": True})
+            with connect(rig.spec) as device:
+                step = lambda device=device, rig=rig: (device.act(rig.spec.safe), device.observe())  # noqa: E731
+                row(f"a step by {kind}", lambda k, step=step: call(step, 20 * k))
+
+
 def routes():
     with contextlib.ExitStack() as stack:
         urls = {}
@@ -124,7 +138,7 @@ def routes():
 
 def main():
     parts = {name: (lambda name=name: runs(name)) for name in RUNS} | {
-        it.__name__: it for it in (tables, others, routes)
+        it.__name__: it for it in (tables, others, drivers, routes)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")

@@ -9,6 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import served
+
 import qloop
 from qloop.controller.devices import open_simulator
 
@@ -42,6 +44,13 @@ def reading_to_output(name, method, steps, folder):
     return 1e6 * statistics.median(waits[steps // 2 :])
 
 
+def pendulum_over_a_pty(folder):
+    """A real-time board in another process, with the twin planning meanwhile."""
+    with served.qloop("board", "pendulum") as board:
+        result = qloop.run("pendulum", folder, port=served.first_line(board), steps=600)
+    print(f"Pendulum at 20 Hz over a pty: {result['overruns']} of 600 ticks missed;", *result["learner"]["notes"])
+
+
 def timed(*arguments, repeats=5):
     """Median seconds that a command takes, or until its plant first says "stepped"."""
     seconds = []
@@ -62,6 +71,7 @@ def main():
             print(
                 f"Reading to output, {name} by {method}: {reading_to_output(name, method, 1000, name + method):.1f} µs"
             )
+        pendulum_over_a_pty("wired")
         print(f"qloop --help: {timed('--help'):.2f} s")
         Path("stamp.py").write_text(STAMP)
         for method in ("online", "replay", "twin"):

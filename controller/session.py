@@ -46,7 +46,7 @@ class Session:
             stack.callback(self.store.close)
             self.seed = seed + (self.store.count << 32)  # a continued run does not repeat its own beginning
             self._resume(stack)
-            self.store.after_flush = self._ask_for_snapshot
+            self.store.before_flush, self.store.after_flush = self._make_way, self._ask_for_snapshot
             stack.callback(self._last_snapshot)
             self._stack = stack.pop_all()
 
@@ -146,17 +146,22 @@ class Session:
         self.store.put(versions={"Python": platform.python_version(), **libraries})
         self.snapshot()
 
+    def _make_way(self) -> None:
+        """A loop that never sleeps starves the writer of the GIL, and slows itself by doing so. It can wait."""
+        if (loop := self.loop) and loop.device.clock.virtual:
+            loop.post(self.store.await_flush)
+
     def _ask_for_snapshot(self) -> None:
         when, row, size = self._mark
         fresh = self.store.count - row
         overdue = time.monotonic() - when > SNAPSHOT_SECONDS + size / BYTES_PER_SECOND
         if (
-            self.loop
+            (loop := self.loop)
             and fresh > min(row // 20, FEWEST_ROWS)
             and (overdue or fresh > SNAPSHOT_ROWS + size / BYTES_PER_ROW)
         ):
             self._mark = (math.inf, sys.maxsize, size)  # asked; not again until it is taken
-            self.loop.post(self.snapshot)
+            loop.post(self.snapshot)
 
     def _last_snapshot(self) -> None:
         self.loop = None

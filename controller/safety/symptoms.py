@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 HARD, FIRM, IDLE = 0.7, 0.5, 0.15
 CLIMB = 6  # ticks of steady rise, after which a reading cannot stop dead
 SCALES = (3, 9, 27, 81, 243)  # over which effort is averaged, to compare one moment's drive with another's
+_AVERAGES = [(2 * k, scale) for k, scale in enumerate(SCALES)]
 STAIRS = 40  # heights at which the drive that reached them is remembered
 
 
@@ -24,7 +25,7 @@ class Habits:
     drives: dict[str, list[float]] = field(default_factory=dict)  # by stair: the least drive that has reached it
 
 
-@dataclass
+@dataclass(slots=True)
 class Moment:
     """One tick, as the symptoms see it. Heights count in the direction of effort, from the lowest ever seen."""
 
@@ -131,17 +132,21 @@ class Outdriven:
 
     def shows(self, now: Moment) -> bool:
         drive, drives = self._drive, self._habits.drives
-        for k, scale in enumerate(SCALES):
-            drive[2 * k] += (now.effort - drive[2 * k]) / scale
-            drive[2 * k + 1] += (drive[2 * k] - drive[2 * k + 1]) / scale
+        for k, scale in _AVERAGES:
+            drive[k] = once = drive[k] + (now.effort - drive[k]) / scale
+            drive[k + 1] += (once - drive[k + 1]) / scale
         stair = int(STAIRS * now.gained)
         rising, self._stair = stair > self._stair and now.recent > 2 * IDLE, stair
         if rising and 3 <= stair <= 2 * STAIRS and sum(drive) < sum(drives.get(str(stair), [1e9])):
             drives[str(stair)] = drive.copy()
         least = STAIRS * max(now.height / 0.45, 5 * now.moved)
-        outdone = now.recent > 2 * IDLE and any(
-            int(stair) > least and all(ours >= 0.95 * theirs for ours, theirs in zip(drive, then, strict=True))
-            for stair, then in drives.items()
+        outdone = (
+            now.recent > 2 * IDLE
+            and least < STAIRS * (self._habits.high - self._habits.low)
+            and any(
+                int(stair) > least and all(ours >= 0.95 * theirs for ours, theirs in zip(drive, then, strict=True))
+                for stair, then in drives.items()
+            )
         )
         self._ticks = self._ticks + 1 if outdone and now.height < self._trough + now.moved else 0
         self._trough = min(self._trough, now.height) if self._ticks else now.height

@@ -39,6 +39,7 @@ class RunWriter(Recorder):
         self.trouble: str | None = None
         self.lost = 0
         self.keep_rows: int | None = None  # the retention: older rows are deleted once a snapshot has them
+        self.before_flush: Callable[[], None] = lambda: None  # called once `await_flush` would wait
         self.after_flush: Callable[[], None] = lambda: None  # called on the writer's thread, while learning
         self.on_event: Callable[[Event], None] = lambda event: None  # called on any thread, and must not wait
         self._lock = _claim(self.path)
@@ -113,6 +114,7 @@ class RunWriter(Recorder):
     def flush(self) -> None:
         """Write all that is waiting, in one transaction."""
         with self._flushing:
+            self.before_flush()
             with self._handover:
                 rows = self.rows[:]
                 del self.rows[: len(rows)]
@@ -134,6 +136,10 @@ class RunWriter(Recorder):
                     self.trouble = None
                     reserve.set_aside(self.path)
                     self.event("recording", f"the disk takes the run again; rows lost since the start: {self.lost:,}")
+
+    def await_flush(self) -> None:
+        with self._flushing:
+            pass
 
     def close(self) -> None:
         self._closing.set()

@@ -1,7 +1,7 @@
 """The `twin` method: fit a model to the log, learn Q from it off the tick, and swap the table in whole."""
 
 import dataclasses
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from qloop.controller.learning.qfunction import (
 )
 from qloop.controller.learning.replay import ReplayLearner
 from qloop.controller.learning.twin.families import family_name, make_family
-from qloop.controller.learning.twin.family import Plan
+from qloop.controller.learning.twin.family import Family, Plan
 from qloop.controller.learning.twin.history import History
 from qloop.controller.learning.twin.planner import Planner, Swap
 from qloop.controller.learning.twin.referee import Contest, Probation, Rounds
@@ -233,10 +233,16 @@ def _plan(
     rig: Rig, seed: int, log: Log, steps: int, fresh: int, previous: Plan | None, prior: Arrays | None
 ) -> tuple[Plan | None, bool]:
     """The next plan, and whether its table is new."""
-    plan = make_family(rig, seed).plan(log, steps, fresh, previous, prior)
+    plan = _family(rig.model_dump_json(exclude_defaults=True), seed).plan(log, steps, fresh, previous, prior)
     if plan and not all(table.finite for table in plan.function.tables):
         raise ArithmeticError("the new table is not finite")
     return plan, plan is not None and (previous is None or plan.function is not previous.function)
+
+
+@lru_cache(maxsize=1)
+def _family(rig: str, seed: int) -> Family:
+    """Most plans only check the twin, which takes less time than studying the rig afresh."""
+    return make_family(Rig.model_validate_json(rig), seed)
 
 
 def _measure(rig: Rig, seed: int, log: Log) -> Arrays:
