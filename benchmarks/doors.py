@@ -5,9 +5,7 @@ Commands are timed as processes, start included, with their peak memory. POSIX o
 
 import argparse
 import contextlib
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -15,6 +13,7 @@ import urllib.request
 from pathlib import Path
 
 import numpy as np
+import psutil
 import served
 
 import qloop
@@ -32,14 +31,15 @@ def command(*arguments):
     """Seconds and megabytes of one command."""
     began = time.perf_counter()
     with tempfile.TemporaryFile("w+") as said:
-        process = subprocess.Popen([sys.executable, "-m", "qloop", *map(str, arguments)], stdout=said, stderr=said)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
+        process, peak = psutil.Popen([sys.executable, "-m", "qloop", *map(str, arguments)], stdout=said, stderr=said), 0
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                peak = max(peak, process.memory_info().rss)
+            time.sleep(0.005)
+        if process.returncode:
             said.seek(0)
-            return f"failed: {said.read()[-300:]}"
-    return (
-        f"{time.perf_counter() - began:6.2f} s {usage.ru_maxrss / (1e6 if sys.platform == 'darwin' else 1e3):4.0f} MB"
-    )
+            sys.exit(f"qloop {arguments} failed: {said.read()}")
+    return f"{time.perf_counter() - began:6.2f} s {peak / 1e6:4.0f} MB"
 
 
 def call(function, repeats=3):
@@ -109,10 +109,10 @@ def others():
 def drivers():
     """A step through each of the other drivers and its guardian, against an emulated device."""
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
-    from support.foreign import KINDS, rig_for
+    from support.foreign import FAR_ENDS, rig_for
 
-    for kind, stand_in in KINDS.items():
-        with stand_in() as emulated:
+    for kind, stand_in in FAR_ENDS.items():
+        with stand_in(Path(kind).absolute()) as emulated:
             rig = rig_for(kind, emulated.port, {"device.guardian": True})
             with connect(rig.spec) as device:
                 step = lambda device=device, rig=rig: (device.act(rig.spec.safe), device.observe())  # noqa: E731

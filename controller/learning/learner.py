@@ -1,10 +1,11 @@
 """What the loop asks of whatever chooses its actions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qloop.controller.learning.qfunction import Arrays, QFunction
 from qloop.controller.log import FALSE_READING, FIRST, Log
@@ -77,7 +78,7 @@ class Learner(Pilot):
         """Learn from recorded rows as if they were happening."""
         outputs, which = np.unique(log.outputs, axis=0, return_inverse=True)
         applied = np.array([self.actions.nearest(row) for row in outputs.tolist()], dtype=np.int64)[which.ravel()]
-        rows = zip(log.data[:, 1:4].tolist(), log.values.tolist(), applied.tolist(), strict=True)
+        rows = zip(_listed(log.data[:, 1:4]), _listed(log.values), _listed(applied), strict=True)
         for row, ((marks, code, cost), values, action) in enumerate(rows):
             flags = int(marks) if row else FIRST | int(marks) & FALSE_READING
             if flags & FIRST:
@@ -85,3 +86,9 @@ class Learner(Pilot):
             if not flags & FALSE_READING:
                 self.choose(tuple(values), log.masks.get(int(code), self.actions.all))
                 self.learn(cost, action, flags)
+
+
+def _listed(array: NDArray[Any]) -> Iterator[Any]:
+    """Rows as Python values, which are many times the size, so only a batch at a time."""
+    for start in range(0, len(array), 4096):
+        yield from array[start : start + 4096].tolist()

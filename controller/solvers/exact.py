@@ -56,9 +56,8 @@ def optimistic_policy_iteration(
         done += 1
         if _settled(mdp, float(np.abs(q.min(axis=1) - values).max()), values, tolerance):
             break
-        for _ in range(min(evaluations - 1, sweeps - done)):
-            look_ahead(model, q[states, policy], q)
-            done += 1
+        if (more := min(evaluations - 1, sweeps - done)) > 0:
+            done += _follow(mdp, model, chances(mdp, policy), q[states, policy], q, tolerance, more)
     return Solution(mdp, mdp.sign * q, done)
 
 
@@ -66,14 +65,20 @@ def policy_evaluation(mdp: MDP, policy: ArrayLike, *, tolerance: float = TOLERAN
     """The Q of a fixed policy: an action for each state, or probabilities by state and action."""
     _check(tolerance, 1)
     model, chance = model_of(mdp), chances(mdp, policy)
+    q = np.empty(chance.shape)
+    done = _follow(mdp, model, chance, np.zeros(mdp.states), q, tolerance, MOST_SWEEPS)
+    return Solution(mdp, mdp.sign * q, done, target=chance)
+
+
+def _follow(mdp: MDP, model: Model, chance: Floats, values: Floats, q: Floats, tolerance: float, sweeps: int) -> int:
+    """Apply a policy's operator up to so many times and fill q. Only the last time needs the other actions."""
     share = chance.ravel()[model.pair]
     used = share > 0
     cost = (np.where(mdp.allowed, model.cost, 0.0) * chance).sum(axis=1, keepdims=True)
     chain = Model(cost, model.pair[used] // mdp.actions, model.target[used], (model.weight * share)[used])
-    values, q = np.zeros(mdp.states), np.empty(chance.shape)
-    _, done = settle(chain, values, np.empty(cost.shape), mdp.discount, tolerance, MOST_SWEEPS)
+    done = settle(chain, values, np.empty(cost.shape), mdp.discount, tolerance, sweeps - 1)[1] if sweeps > 1 else 0
     look_ahead(model, values, q)
-    return Solution(mdp, mdp.sign * q, done, target=chance)
+    return done + 1
 
 
 @kernel
