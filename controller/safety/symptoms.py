@@ -94,11 +94,11 @@ class Fallen:
 
     def __init__(self, share: float) -> None:
         self._share = share
-        self._top = self._trough = self._needed = 0.0
+        self._top = self._trough = self._stalled_at = self._needed = 0.0
         self._stalled, self._grace = 0, 0.0
 
     def shows(self, now: Moment) -> bool:
-        hard = now.effort > max(HARD, self._needed - 0.05)
+        hard = now.effort > min(max(HARD, self._needed + 0.1), 0.95)
         if now.height >= self._top:
             self._top, self._needed = now.height, now.usual
         elif now.recent < max(self._needed - 2 * IDLE, IDLE):  # it was let down, which is no fault
@@ -115,9 +115,11 @@ class Fallen:
         else:
             self._stalled = max(0, min(self._stalled + (1 if hard else -2), int(2 * now.window)))
         self._trough = min(self._trough, now.height) if self._stalled else now.height
+        self._stalled_at = self._stalled_at if self._stalled else now.height
+        sinking = self._stalled_at - now.height > 2 * now.moved
         # A device with no effort to spare sinks with its gain, and that is drift.
         share = 0.45 if self._needed > 0.9 else self._share
-        return hard and self._stalled > now.window and lost > max(share * self._top, 3 * now.moved)
+        return hard and sinking and self._stalled > now.window and lost > max(share * self._top, 3 * now.moved)
 
 
 class Outdriven:
@@ -148,6 +150,6 @@ class Outdriven:
                 for stair, then in drives.items()
             )
         )
-        self._ticks = self._ticks + 1 if outdone and now.height < self._trough + now.moved else 0
+        self._ticks = self._ticks + outdone if now.height < self._trough + now.moved else 0  # short pulses add up
         self._trough = min(self._trough, now.height) if self._ticks else now.height
-        return self._ticks > now.window / 2
+        return outdone and self._ticks > now.window / 2

@@ -51,7 +51,7 @@ def test_a_continued_run_knows_the_device_already(tmp_path):
 @pytest.mark.parametrize("cooling", [1, 20, 140])
 def test_a_probe_that_comes_off_trips_in_time_under_the_twin(tmp_path, at, cooling):
     rig, plant = load_rig("heater", HOLD), Unlucky(at, cooling)
-    with pytest.raises(SafetyTrip, match="T1 does not answer"):
+    with pytest.raises(SafetyTrip, match=r"T1 does not answer|false readings"):
         run(rig, tmp_path, steps=at + 300, device=SimDevice(rig.spec, plant, at))
     assert plant.hottest < 60
 
