@@ -7,6 +7,7 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.run  ## Learn the simulated heater, and compare the result with a tuned PID
 	rm -rf runs/demo
 	$(BIN)/qloop run heater --sim --steps 720 --out runs/demo
+	$(BIN)/qloop evaluate runs/demo
 
 test: $(VENV)/.dev  ## The quick tests
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -rs

@@ -55,7 +55,15 @@ class Scrambled:
         return {"x": self.x + 0.5}
 
 
-def test_measured_transitions_win_where_the_twin_is_wrong(tmp_path):
+class Dial(Scrambled):
+    """A count that wraps round. While it rests, a smooth twin fits every reading."""
+
+    def step(self, outputs, dt):
+        self.x = (self.x + (0, 1, 3)[int(outputs["u"])]) % 10
+
+
+@pytest.mark.parametrize("plant", [Scrambled, pytest.param(Dial, marks=pytest.mark.long)])
+def test_measured_transitions_win_where_the_twin_is_wrong(tmp_path, plant):
     table = {
         "period": 1,
         "cost": "abs(x - 7.5)",
@@ -63,7 +71,7 @@ def test_measured_transitions_win_where_the_twin_is_wrong(tmp_path):
         "actuators": {"u": {"levels": [0, 1, 2], "safe": 0}},
     }
     rig = Rig.model_validate(table)
-    result = run(rig, tmp_path, steps=3000, device=SimDevice(rig.spec, Scrambled()))
+    result = run(rig, tmp_path, steps=6000, device=SimDevice(rig.spec, plant()))
     assert result["learner"]["policy"] == "measured"
     assert any("Measured transitions win" in note for note in result["learner"]["notes"])
 

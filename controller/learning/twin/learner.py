@@ -1,6 +1,7 @@
 """The `twin` method: fit a model to the log, learn Q from it off the tick, and swap the table in whole."""
 
 import dataclasses
+import math
 from functools import lru_cache, partial
 from typing import Any
 
@@ -24,12 +25,15 @@ from qloop.controller.learning.twin.families import family_name, make_family
 from qloop.controller.learning.twin.family import Family, Plan
 from qloop.controller.learning.twin.history import History
 from qloop.controller.learning.twin.planner import Planner, Swap
-from qloop.controller.learning.twin.referee import Contest, Probation, Rounds
+from qloop.controller.learning.twin.referee import MEASURED, ROUND, TWIN, Contest, Probation, Rounds, falls_far_short
 from qloop.controller.log import FIRST, HEAD, LINKED, Log
+from qloop.controller.rig.actions import to_bits
 from qloop.controller.rig.schema import Rig
 
 WARM_ROWS = 300  # that a new table's filters are run over before it takes control
 GIVE_UP = 1000  # transitions with no twin, after which measured transitions alone decide
+DOUBT_AFTER, DOUBTS = 1500, 3  # transitions, and then poor rounds in a row, before a twin that fits is challenged
+TRIFLE = 0.002  # of the spread of the costs
 FAIR = 5  # exploring actions in a round, beyond which it says little about the table
 
 
@@ -45,10 +49,12 @@ class TwinLearner(Learner):
         self.prior: Arrays | None = None
         self._history = History(rig, self.family.window)
         self._greedy: Greedy | None = None  # in control
+        self._rival: Greedy | None = None  # the measured table, frozen for its round
+        self._costs = (math.inf, -math.inf)  # the least and the most of any step
         self._opener: QFunction | None = None  # in control when this round began
         self._rounds = Rounds(rig.episode is not None or rig.cost_expression is None)
         self._probation, self._contest = Probation(), Contest()
-        self._steps = self._planned_rows = self._side = self._explored = 0
+        self._steps = self._planned_rows = self._side = self._explored = self._doubts = 0
         self._due = self.family.interval(0)
         self._planner = Planner(self._failed)
         self._heeded = -1  # the flags that `measured` is shown: it missed the step before it joined
@@ -68,7 +74,7 @@ class TwinLearner(Learner):
     def restart(self) -> None:
         self._first = FIRST
         self.family.restart()
-        for pilot in filter(None, (self.measured, self._greedy)):
+        for pilot in filter(None, (self.measured, self._greedy, self._rival)):
             pilot.restart()
 
     def choose(self, values: Values, allowed: int) -> int:
@@ -76,8 +82,12 @@ class TwinLearner(Learner):
         best = self._greedy.choose(values, allowed) if self._greedy else self.actions.safe
         action = self.family.explore(values, allowed, self._steps, self.plan, self._greedy, best)
         self._explored += action != best
-        fallback = self.measured.choose(values, allowed) if self.measured else action
-        return fallback if self._side else action
+        if self.measured is None:
+            return action
+        if self._side != TWIN and self._greedy:  # what the twin knows of the limits still holds
+            allowed = allowed & to_bits(self._greedy.preferred) or allowed
+        curious = self.measured.choose(values, allowed)
+        return action if self._side == TWIN else self._rival.choose(values, allowed) if self._rival else curious
 
     def learn(self, cost: float, action: int, flags: int) -> None:
         if self.measured:
@@ -134,6 +144,8 @@ class TwinLearner(Learner):
             "steps": self._steps,
             "due": self._due,
             "unplanned": self._history.count - self._planned_rows,
+            "doubts": self._doubts,
+            "costs": self._costs,
             "rollbacks": self._probation.rollbacks,
             "terminates": self._rounds.terminates,
             "scores": self._probation.scores,
@@ -154,6 +166,7 @@ class TwinLearner(Learner):
         self._steps, self._due, self._contest = state["steps"], state["due"], Contest(**state["contest"])
         self._planned_rows, self._rounds.terminates = self._history.count - state["unplanned"], state["terminates"]
         self._probation = Probation(state["scores"], rollbacks=state["rollbacks"])
+        self._doubts, self._costs = state["doubts"], tuple(state["costs"])
         self.prior = unnest("prior", arrays) or None
         if state["plan"]:
             self.plan = Plan(unnest("twin", arrays), QFunction.from_arrays(unnest("table", arrays)), **state["plan"])
@@ -165,6 +178,8 @@ class TwinLearner(Learner):
         wrong = bool(self.plan and self.plan.wrong)
         if wrong:
             notes.append("The twin is wrong about fresh readings, so it competes with a table of measured transitions.")
+        elif self._doubts >= DOUBTS:
+            notes.append("The twin's policy costs far more than the best steps seen, so measured transitions compete.")
         if self._measured_wins:
             notes.append("Measured transitions win: the policy is theirs, not the twin's.")
         if rollbacks := self._probation.rollbacks:
@@ -174,11 +189,13 @@ class TwinLearner(Learner):
 
     @property
     def _contested(self) -> bool:
-        return self._steps > GIVE_UP if self.plan is None else self.plan.wrong or bool(self._contest.leader)
+        if self.plan is None:
+            return self._steps > GIVE_UP
+        return self.plan.wrong or self._doubts >= DOUBTS or self._contest.leader == MEASURED
 
     @property
     def _measured_wins(self) -> bool:
-        return self.measured is not None and self._contested and (self.plan is None or bool(self._contest.leader))
+        return self.measured is not None and self._contested and (self.plan is None or self._contest.leader == MEASURED)
 
     def _warmed(self, function: QFunction, log: Log) -> Greedy:
         greedy = Greedy(self.rig, function)
@@ -209,11 +226,17 @@ class TwinLearner(Learner):
             self._greedy = greedy
 
     def _end_round(self, score: float) -> None:
-        leader = self._contest.leader
+        leader, recent = self._contest.leader, self._history.last(ROUND)
+        costs = recent.cost[recent.transitions]
+        self._costs = least, most = float(costs.min(initial=self._costs[0])), float(costs.max(initial=self._costs[1]))
+        if self._side == TWIN and (self._doubts < DOUBTS or self._contest.heard):
+            self._doubts = self._doubts + 1 if self._steps > DOUBT_AFTER and falls_far_short(recent, least, most) else 0
         contest = self.measured is not None and self._contested
         if contest:
-            self._contest.add(self._side, score)
-        elif self._greedy and self.plan and not self._side and self._explored <= FAIR:
+            # With no reset between rounds, the start of one is spent undoing the last.
+            settled = score if self._rounds.episodic else float(costs[len(costs) // 4 :].mean())
+            self._contest.add(self._side, settled, TRIFLE * (most - least))
+        elif self._greedy and self.plan and self._side == TWIN and self._explored <= FAIR:
             function = self._probation.review(score, self._opener, self._greedy.function, self.plan.function)
             if function is not self._greedy.function:
                 self._greedy = self._warmed(function, self._history.last(WARM_ROWS + 1))
@@ -221,7 +244,10 @@ class TwinLearner(Learner):
                     self.announce("rollback", f"a new table scored {score:.4g}; back to the last good one")
         if leader != self._contest.leader:
             self.announce("twin", "the twin's table leads again" if leader else "measured transitions win")
-        self._side = int(contest and (self.plan is None or self._contest.next_side()))
+        self._side = self._contest.next_side() if contest else TWIN
+        if contest and self._side == TWIN and self.plan is None:
+            self._side = MEASURED
+        self._rival = self._warmed(self.measured.freeze(), recent) if self.measured and self._side == MEASURED else None
         self._opener, self._explored = self._greedy.function if self._greedy else None, 0
 
     def _failed(self, error: Exception) -> None:

@@ -1,13 +1,19 @@
 """Judging controllers by what they cost on the device, a round at a time."""
 
+import math
 from dataclasses import dataclass, field
+from statistics import fmean, variance
+
+import numpy as np
 
 from qloop.controller.learning.qfunction import QFunction
-from qloop.controller.log import LINKED, TERMINAL, TRUNCATED
+from qloop.controller.log import LINKED, TERMINAL, TRUNCATED, Log
 
 ROUND = 120  # transitions; with episodes, a round ends with the episode in which it has had this many
 LONGEST = 10 * ROUND
 KEPT, NEEDED = 8, 4  # scores of good rounds to compare a new table with
+FEWEST = 3  # rounds of each contender before the lead can change
+FAR = 0.08  # of the spread of the costs
 
 
 @dataclass
@@ -74,27 +80,55 @@ class Probation:
         return max(max(self.scores) - min(self.scores), 0.25 * abs(max(self.scores)))
 
 
+TWIN, MEASURED, EXPLORING = range(3)  # whose round it is; the measured table's exploring is not scored
+
+
 @dataclass
 class Contest:
-    """Shares rounds between the twin's table (0) and the table of measured transitions (1).
+    """Shares rounds between the twin's table and the table of measured transitions.
 
-    The measured table learns slowly and only where it goes, so it keeps a share however far behind it is. The
-    twin learns from any round, so once behind it is tried ever more rarely.
+    Each cycle has a round of exploring for the measured table, a round for whichever is behind, and ever more for
+    the leader. The lead changes hands only on a difference that chance does not explain.
     """
 
-    scores: list[float] = field(default_factory=lambda: [0.0, 0.0])
-    rounds: list[int] = field(default_factory=lambda: [0, 0])
+    scores: list[list[float]] = field(default_factory=lambda: [[], []])
+    leader: int = TWIN
+    cycle: int = 0
+    turn: int = 0
+
+    def add(self, side: int, score: float, trifle: float) -> None:
+        """The measured table also wins if it is surely no worse by more than a `trifle`, being right elsewhere too."""
+        if side != EXPLORING:
+            self.scores[side] = [*self.scores[side][1 - KEPT :], score]
+        ahead, behind = self.scores[self.leader], self.scores[1 - self.leader]
+        if min(len(ahead), len(behind)) >= FEWEST:
+            chance = math.sqrt(variance(ahead) / len(ahead) + variance(behind) / len(behind))
+            if fmean(ahead) - fmean(behind) > 2 * chance + (trifle if self.leader == MEASURED else -trifle):
+                self.leader = 1 - self.leader
 
     @property
-    def leader(self) -> int:
-        return int(min(self.rounds) >= 3 and self.scores[1] < self.scores[0])
-
-    def add(self, side: int, score: float) -> None:
-        self.rounds[side] += 1
-        self.scores[side] += (score - self.scores[side]) * max(1 / self.rounds[side], 0.15)
+    def heard(self) -> bool:
+        """Whether each has had the rounds to show what it can do."""
+        return self.cycle >= KEPT
 
     def next_side(self) -> int:
-        twin, measured = self.rounds
-        if self.leader:
-            return int(twin >= 2 * measured**0.5)
-        return int(measured < min(twin, 3 + twin / 4))
+        turn, self.turn = self.turn, self.turn + 1
+        if self.turn >= 2 + max(1, self.cycle - KEPT // 2):
+            self.cycle, self.turn = self.cycle + 1, 0
+        return (EXPLORING, 1 - self.leader, self.leader)[min(turn, 2)]
+
+
+def falls_far_short(recent: Log, least: float, most: float) -> bool:
+    """Whether even the better steps of late cost far more than the least that a step has ever cost.
+
+    A twin can fit every reading and still be wrong about where it has not been. "Far" is measured against the
+    costs seen and those at the ends of the sensors' ranges, so that ripple about a setpoint never counts.
+    """
+    rig, costs = recent.rig, recent.cost[recent.transitions]
+    if rig.cost_expression and len(costs):
+        ends = np.repeat(recent.values[-1:], 2, axis=0)
+        ends[:, : len(rig.sensors)] = np.array([sensor.ends for sensor in rig.sensors.values()]).T
+        with np.errstate(all="ignore"):
+            extremes = np.atleast_1d(rig.cost_expression.vectorised(rig.names)(ends.T))
+        most = extremes[np.isfinite(extremes)].max(initial=most)
+    return len(costs) > 0 and bool(np.quantile(costs, 0.25) - least > FAR * (most - least))
