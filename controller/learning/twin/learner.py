@@ -33,7 +33,7 @@ from qloop.controller.rig.schema import Rig
 WARM_ROWS = 300  # that a new table's filters are run over before it takes control
 GIVE_UP = 1000  # transitions with no twin, after which measured transitions alone decide
 DOUBT_AFTER, DOUBTS = 1500, 3  # transitions, and then poor rounds in a row, before a twin that fits is challenged
-TRIFLE = 0.002  # of the spread of the costs
+TRIFLE = 1e-6  # of the spread of the costs
 FAIR = 5  # exploring actions in a round, beyond which it says little about the table
 
 
