@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from qloop.controller.devices import Say, open_device
+from qloop.controller.host import awake, punctual
 from qloop.controller.rig.load import RigSource, load_rig
 from qloop.controller.rig.schema import Rig
 from qloop.controller.session import Session
@@ -63,6 +64,7 @@ def run(
                 steps = session.learner.default_steps if device.clock.virtual else HARDWARE_STEPS
             if not device.clock.virtual:
                 stack.enter_context(awake())
+                stack.enter_context(punctual())
             if watch:
                 stack.enter_context(watch(session, round((seconds or 0) / rig.period) if steps is None else steps))
             session.control(loop, sys.maxsize if steps is None else steps, math.inf if seconds is None else seconds)
@@ -71,10 +73,3 @@ def run(
 
 def default_folder(rig: Rig) -> Path:
     return Path("runs", re.sub(r"[^\w-]+", "-", rig.name).strip("-") or "rig")
-
-
-def awake() -> AbstractContextManager[object]:
-    """Keep the host from going to sleep, where its desktop allows."""
-    from wakepy import keep
-
-    return keep.running(on_fail="pass")

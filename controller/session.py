@@ -7,7 +7,6 @@ import time
 from contextlib import ExitStack
 from dataclasses import asdict
 from importlib.metadata import version
-from typing import Self
 
 from qloop.controller.learning.bins import binned_state
 from qloop.controller.learning.learner import Pilot
@@ -21,6 +20,7 @@ from qloop.controller.store.match import differences
 from qloop.controller.store.reader import RunPath, RunReader
 from qloop.controller.store.writer import RunWriter, rig_data
 from qloop.controller.stored_twin import prior_for
+from qloop.drivers.closing import Closing
 from qloop.drivers.device import Device
 from qloop.drivers.errors import DeviceError, InputError, SafetyTrip
 
@@ -31,7 +31,7 @@ SNAPSHOT_ROWS, BYTES_PER_ROW = 50_000, 200
 FEWEST_ROWS = 120  # between the snapshots of a run that is no longer young
 
 
-class Session:
+class Session(Closing):
     """Opens a run for writing, and gives it a learner that has learned from every row in it."""
 
     def __init__(self, rig: Rig, out: RunPath, seed: int = 0) -> None:
@@ -102,12 +102,6 @@ class Session:
 
     def close(self) -> None:
         self._stack.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     @property
     def _how_to_clear(self) -> str:

@@ -1,13 +1,13 @@
 """The interface between the loop and anything that it controls."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Self
 
 from qloop.drivers.clock import Clock
+from qloop.drivers.closing import Closing
 
 
-class Device(ABC):
+class Device(Closing):
     """A device, real or simulated. Outputs and readings are named physical values.
 
     A new device is connected, has passed its identity check and has safe outputs. Any method but `close`
@@ -39,11 +39,5 @@ class Device(ABC):
     def close(self) -> None:
         """Make the outputs safe if the link allows, and let go. It never raises and may be called twice."""
 
-    def keep_alive(self) -> None:  # noqa: B027
+    def keep_alive(self) -> None:
         """Tell the device that the loop still runs. While it waits, the loop calls this ten times a second."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()

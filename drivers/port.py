@@ -8,10 +8,11 @@ import select
 import socket
 import sys
 import time
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import serial
 
+from qloop.drivers.closing import Closing
 from qloop.drivers.errors import DeviceError, InputError
 from qloop.drivers.firmware.qloop_board.codec import Lines as Lines
 
@@ -22,7 +23,7 @@ CHUNK = 4096
 Lock = Literal["strict", "advisory", "none"]
 
 
-class Port:
+class Port(Closing):
     """An open port: a path, a COM name, usb:VID:PID[:SERIAL] or a pyserial URL. Deadlines are `time.monotonic`.
 
     An advisory lock keeps out other qloop processes, and a strict one every program but root's. `settings` go to
@@ -123,12 +124,6 @@ class Port:
         self._fd = None
         with contextlib.suppress(OSError):
             self.serial.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def _tune(self, lock: Lock) -> int | None:
         """Ask for low latency. Returns the descriptor if there is one: pyserial's read takes twice as long."""

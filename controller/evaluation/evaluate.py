@@ -13,12 +13,12 @@ from qloop.controller.evaluation.baselines import Gains, Idle, Pairing, Pid, The
 from qloop.controller.evaluation.scores import compare, measure_of, score
 from qloop.controller.evaluation.trials import Model, Schedule, Trial, measure, simulate
 from qloop.controller.evaluation.tuning import pair, tune
+from qloop.controller.host import awake
 from qloop.controller.learning.greedy import Greedy
 from qloop.controller.learning.learner import Pilot
 from qloop.controller.learning.twin.families import family_name
 from qloop.controller.rig.load import load_rig
 from qloop.controller.rig.schema import Rig
-from qloop.controller.run import awake
 from qloop.controller.safety.rules import ticks
 from qloop.controller.store.match import differences
 from qloop.controller.store.reader import RunPath, RunReader

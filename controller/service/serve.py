@@ -1,19 +1,18 @@
 """The service, put together."""
 
-import gc
 import math
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+from qloop.controller.host import awake, punctual
 from qloop.controller.rig.load import RigSource, load_rig
 from qloop.controller.rig.schema import Rig
-from qloop.controller.run import awake, default_folder
+from qloop.controller.run import default_folder
 from qloop.controller.safety.rules import ticks
 from qloop.controller.service.access import DEFAULT_ADDRESS, TOKEN, Address, Token
 from qloop.controller.service.connection import Connection
@@ -27,14 +26,14 @@ from qloop.controller.session import Session
 from qloop.controller.signals import stopped_by_signals
 from qloop.controller.store.reader import Event, RunPath, RunReader
 from qloop.controller.store.schema import DATABASE
+from qloop.drivers.closing import Closing
 from qloop.drivers.errors import InputError
 
 PULSE = 0.5  # seconds between looks at the loop
 REMIND_EVERY = 60.0
-SWITCH_INTERVAL = 0.0002  # how long another thread may keep the interpreter from a tick that is due
 
 
-class Service:
+class Service(Closing):
     """A run that is open and listening at `url`. `run` controls the device until another thread calls `stop`.
 
     `speed` is the multiple of real time at which a simulator runs, which may be `math.inf`. `keep` is the retention,
@@ -99,12 +98,6 @@ class Service:
     def close(self) -> None:
         self._stack.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
     def _listen(self, rig: Rig, hosts: Sequence[str]) -> None:
         def change(**parts: Any) -> dict[str, Any]:
             self.supervisor.change(**parts)
@@ -154,10 +147,7 @@ def serve(
         ready(service)
         if service.supervisor.connection.hardware:
             stack.enter_context(awake())
-        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
-        sys.setswitchinterval(SWITCH_INTERVAL)
-        stack.callback(gc.unfreeze)
-        gc.freeze()  # or each full collection would walk all that has been imported, for many ticks on end
+        stack.enter_context(punctual())
         service.run()
 
 

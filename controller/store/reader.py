@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from qloop.controller.recorder import unpack
 from qloop.controller.rig.schema import Rig
 from qloop.controller.store import reserve
 from qloop.controller.store.schema import APPLICATION_ID, DATABASE, FORMAT
+from qloop.drivers.closing import Closing
 from qloop.drivers.errors import InputError
 
 RunPath = str | os.PathLike[str]
@@ -29,7 +30,7 @@ class Event(NamedTuple):
     message: str
 
 
-class RunReader:
+class RunReader(Closing):
     """One consistent view of a run, as of when it was opened. Close it soon: it holds back the writer's log.
 
     `facts` has "rig", "method", "simulated", "totals" (rows, steps, seconds), "counts" (of events by kind),
@@ -101,12 +102,6 @@ class RunReader:
 
     def close(self) -> None:
         self._db.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def _select(self, query: str, *arguments: object) -> list[Any]:
         with self._intact():

@@ -38,6 +38,8 @@ class Heater:
         self.temperatures = [self.ambient] * 4  # H1, H2, T1, T2, free of noise
 
     def step(self, outputs: Mapping[str, float], dt: float) -> None:
+        if "Q1" not in outputs and "Q2" not in outputs:  # either may be left off, but not both
+            raise KeyError("Q1")
         q1, q2 = (min(max(outputs.get(name, 0.0), 0.0), 100.0) for name in ("Q1", "Q2"))
         excess = [t - self.ambient for t in self.temperatures]
         heating = [self.power1 * q1 / 5720, self.power2 * q2 / 5720]
