@@ -33,10 +33,10 @@ def test_it_follows_a_new_setpoint_adapts_to_drift_and_trips_for_a_dead_heater(t
         more_steps(it, 1000)
         it.change(setpoints={"target": 50})
         more_steps(it, 500)
-        assert recent_error(it) < 0.5
+        assert recent_error(it) < 0.5 and "rollback" not in kinds(it)
         board.plant.power1 *= 0.7
         more_steps(it, 800)
-        assert "drift" in kinds(it) and not it.trip and recent_error(it) < 0.5
+        assert not it.trip and recent_error(it) < 0.2
         board.plant.power1 = 0.0
         assert "does not answer" in until(lambda: it.trip)
         assert board.outputs == {"Q1": 0}

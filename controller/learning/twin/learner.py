@@ -25,7 +25,16 @@ from qloop.controller.learning.twin.families import family_name, make_family
 from qloop.controller.learning.twin.family import Family, Plan
 from qloop.controller.learning.twin.history import History
 from qloop.controller.learning.twin.planner import Planner, Swap
-from qloop.controller.learning.twin.referee import MEASURED, ROUND, TWIN, Contest, Probation, Rounds, falls_far_short
+from qloop.controller.learning.twin.referee import (
+    MEASURED,
+    ROUND,
+    TWIN,
+    Contest,
+    Probation,
+    Rounds,
+    falls_far_short,
+    moved,
+)
 from qloop.controller.log import FIRST, HEAD, LINKED, Log
 from qloop.controller.rig.actions import to_bits
 from qloop.controller.rig.schema import Rig
@@ -236,7 +245,7 @@ class TwinLearner(Learner):
             # With no reset between rounds, the start of one is spent undoing the last.
             settled = score if self._rounds.episodic else float(costs[len(costs) // 4 :].mean())
             self._contest.add(self._side, settled, TRIFLE * (most - least))
-        elif self._greedy and self.plan and self._side == TWIN and self._explored <= FAIR:
+        elif self._greedy and self.plan and self._side == TWIN and self._explored <= FAIR and not moved(recent):
             function = self._probation.review(score, self._opener, self._greedy.function, self.plan.function)
             if function is not self._greedy.function:
                 self._greedy = self._warmed(function, self._history.last(WARM_ROWS + 1))

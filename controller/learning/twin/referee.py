@@ -53,6 +53,7 @@ class Probation:
     trial: int = 0  # rounds left to the good table
     rollbacks: int = 0
     _bad: float = 0.0
+    _blamed: QFunction | None = None
 
     def review(self, score: float, opener: QFunction | None, current: QFunction, latest: QFunction) -> QFunction:
         """The table to go on with, after a round that `opener` began and `current` ended."""
@@ -63,11 +64,13 @@ class Probation:
             self.scores, self.good = [*self.scores[1 - KEPT :], score], opener or self.good
         elif self.good is not None and self.good is not current:
             self.trial, self._bad, self.rollbacks = 2, score, self.rollbacks + 1
+            self._blamed = current
             return self.good
         else:
             self.scores = [score]
-            return latest if on_trial and score >= self._bad else current
-        return current
+            if on_trial and score >= self._bad:
+                return latest
+        return latest if on_trial and latest is not self._blamed else current  # one that came meanwhile gets its turn
 
     def relax(self) -> None:
         """The device has changed, so a new table has only to avoid disaster."""
@@ -129,6 +132,12 @@ def falls_far_short(recent: Log, least: float, most: float) -> bool:
         ends = np.repeat(recent.values[-1:], 2, axis=0)
         ends[:, : len(rig.sensors)] = np.array([sensor.ends for sensor in rig.sensors.values()]).T
         with np.errstate(all="ignore"):
-            extremes = np.atleast_1d(rig.cost_expression.vectorised(rig.names)(ends.T))
+            extremes = np.atleast_1d(rig.cost_expression.vectorised(rig.names)(list(ends.T)))
         most = extremes[np.isfinite(extremes)].max(initial=most)
     return len(costs) > 0 and bool(np.quantile(costs, 0.25) - least > FAR * (most - least))
+
+
+def moved(recent: Log) -> bool:
+    """Whether someone changed a setpoint that is usually still, which makes a round costly whatever the table."""
+    still = (name for name, setpoint in recent.rig.setpoints.items() if setpoint.value is not None)
+    return any(np.ptp(recent.column(name)) for name in still)
