@@ -79,7 +79,7 @@ def main():
             print(
                 f"First step by {method}: {timed('run', 'heater', '--sim', '--steps=1', '--out', method, *keys):.2f} s"
             )
-        qloop.run(qloop.load_rig("tank", {"learning.method": "online"}), "long", steps=steps, sim=True)
+        qloop.run(qloop.load_rig("gym:FrozenLake-v1", {"learning.method": "online"}), "long", steps=steps, sim=True)
         print(f"qloop status on {steps:,} steps: {timed('status', 'long'):.2f} s")
 
 

@@ -18,3 +18,8 @@ def kernel(function: Function) -> Function:
     """Compile on first use and cache on disk, in the user's cache folder if the package is read-only."""
     function.__qualname__ += f"_{_DIGEST:08x}"
     return cast(Function, numba.njit(cache=True)(function))
+
+
+def bound(function: Function, *arguments: object) -> Function:
+    """A kernel for exactly the types of these arguments. It skips the look at their types that costs most of a call."""
+    return cast(Function, cast(Any, function).compile(tuple(map(numba.typeof, arguments))))

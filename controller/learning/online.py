@@ -8,7 +8,7 @@ import numpy as np
 from qloop.controller.learning.binned import BinnedLearner, Rows, limit_charge
 from qloop.controller.learning.entries import ENTRY, NOWHERE, Record, Records, make_scheme
 from qloop.controller.learning.explore import explore
-from qloop.controller.learning.jit import kernel
+from qloop.controller.learning.jit import bound, kernel
 from qloop.controller.learning.learner import Values
 from qloop.controller.learning.qfunction import Arrays, QFunction
 from qloop.controller.learning.update import greedy, update
@@ -76,7 +76,7 @@ class OnlineLearner(BinnedLearner):
         self._random = random.Random(seed).random
         self._masks: dict[int, int] = {}  # what each visited row of the table now allows
         self._x, self._lesson = 0, _NO_LESSON
-        self._catch_up()  # warms the kernel
+        self._step = bound(_step, self._table, self._schemes, *_NO_LESSON, NOWHERE, 0.0)
 
     def choose(self, values: Values, allowed: int) -> int:
         self._x = x = self._encode(values)
@@ -84,7 +84,7 @@ class OnlineLearner(BinnedLearner):
             self._catch_up()
             self._masks[x], self._table["allowed"][x] = allowed, self.actions.mask(allowed)
         (y, v, cost, flags), self._lesson = self._lesson, _NO_LESSON
-        return _step(self._table, self._schemes, y, v, cost, flags, x, self._random())
+        return self._step(self._table, self._schemes, y, v, cost, flags, x, self._random())
 
     def learn(self, cost: float, action: int, flags: int) -> None:
         self._lesson = (self._x, action, cost + 0.0, flags)
@@ -115,7 +115,7 @@ class OnlineLearner(BinnedLearner):
 
     def _catch_up(self) -> None:
         lesson, self._lesson = self._lesson, _NO_LESSON
-        _step(self._table, self._schemes, *lesson, NOWHERE, 0.0)
+        self._step(self._table, self._schemes, *lesson, NOWHERE, 0.0)
 
     def _visited(self) -> tuple[Records, Records]:
         self._catch_up()
