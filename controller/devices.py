@@ -70,7 +70,6 @@ def open_device(
         return connect(rig.spec)
     except DeviceError as error:
         if rig.device.fallback != "sim":
-            require_limits(rig)  # the user may as well mend this before finding the device
             raise
         say(f'{error}\nThe rig says fallback = "sim", so this runs on the simulator.')
         return open_simulator(rig, seed)
