@@ -80,6 +80,6 @@ def test_it_installs_from_git_with_every_extra(home, wheel):
     pip = home / "env/bin/pip"
     call(pip, "uninstall", "-qy", "qloop")
     call("rm", "-rf", *(home / "env").glob("lib/*/site-packages/qloop"))
-    call(pip, "install", "-q", f"qloop[gym,modbus,dask] @ git+{(wheel.parent / 'clone').as_uri()}", "pytest")
+    call(pip, "install", "-q", f"qloop[gym,modbus,dask] @ git+file://localhost{wheel.parent / 'clone'}", "pytest")
     assert call(home / "env/bin/python", "-c", IMPORT_ALL, cwd=home).stdout == ""
     call(home / "env/bin/qloop", "run", "gym:Taxi-v4", "--steps", 100, cwd=home)
