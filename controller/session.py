@@ -67,9 +67,7 @@ class Session(Closing):
         try:
             loop.run(pilot or self.learner, steps, seconds)
         except SafetyTrip as trip:
-            self.store.event("trip", str(trip))
-            self.store.put(trip=str(trip))
-            self.store.flush()
+            self.latch(str(trip))
             raise SafetyTrip(f"safety trip: {trip}. {self._how_to_clear}") from None
         except DeviceError as error:
             self.store.event("link", str(error))
@@ -88,6 +86,13 @@ class Session(Closing):
         """Give the learner another run's twin as a prior."""
         self.learner.adopt(prior_for(self.rig, run))
         self.store.event("prior", f"started from the twin of {run}")
+
+    def latch(self, reason: str) -> None:
+        """Record a trip, on disk before this returns. The first reason stands until it is cleared."""
+        if not self.store.facts["trip"]:
+            self.store.event("trip", reason)
+            self.store.put(trip=reason)
+            self.store.flush()
 
     def require_clear(self) -> None:
         if self.store.facts["trip"]:

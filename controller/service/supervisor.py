@@ -64,7 +64,7 @@ class Supervisor:
                     while not self.closing:
                         self._spell(device)
             except SafetyTrip as trip:
-                self._latch(str(trip))
+                self.session.latch(str(trip))
             except (DeviceError, InputError) as error:
                 if first and not self.connected and isinstance(error, InputError):
                     raise
@@ -163,7 +163,7 @@ class Supervisor:
                 with contextlib.suppress(SafetyTrip):  # which the session has latched
                     self.session.control(loop, pilot=self._pilot)
         except InputError as error:  # the cost is not a number here, say; trying again would only pulse the outputs
-            self._latch(str(error))
+            self.session.latch(str(error))
             self._rest(LONGEST_PAUSE)
         finally:
             with self._lock:
@@ -183,12 +183,6 @@ class Supervisor:
     def _ticked(self) -> None:
         assert self.loop
         self.vitals.tick(self.loop.ticker.lateness)
-
-    def _latch(self, reason: str) -> None:
-        if not self.trip:
-            self.store.event("trip", reason)
-            self.store.put(trip=reason)
-            self.store.flush()
 
     def _rest(self, seconds: float) -> None:
         asked, deadline = self._asked, time.monotonic() + seconds
