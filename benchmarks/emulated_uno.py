@@ -8,8 +8,8 @@ from pathlib import Path
 
 from qloop.controller.boards.sketch import write_sketch
 from qloop.controller.boards.virtual import virtual_board
-from qloop.controller.devices import open_device
 from qloop.controller.rig.load import load_rig
+from qloop.controller.runtime.devices import open_device
 from qloop.sim.plants.heater import Heater
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

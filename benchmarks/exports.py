@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 import qloop
-from qloop.controller.devices import open_simulator
-from qloop.controller.learning.greedy import Greedy
-from qloop.controller.loop import Loop
-from qloop.controller.recorder import Recorder
+from qloop.controller.policy.greedy import Greedy
+from qloop.controller.runtime.devices import open_simulator
+from qloop.controller.runtime.loop import Loop
+from qloop.controller.store.recorder import Recorder
 from qloop.sim.plants.heater import Heater
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

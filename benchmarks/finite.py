@@ -11,16 +11,15 @@ from functools import cache
 import gymnasium
 import numpy as np
 
-from qloop.controller.devices import open_simulator
-from qloop.controller.learning.learner import Pilot
 from qloop.controller.learning.methods import make_learner
-from qloop.controller.log import LINKED
-from qloop.controller.loop import Loop
-from qloop.controller.recorder import Recorder
+from qloop.controller.policy.agent import Agent
 from qloop.controller.rig.load import load_rig
-from qloop.controller.run import run
+from qloop.controller.runtime.devices import open_simulator
+from qloop.controller.runtime.loop import Loop
+from qloop.controller.runtime.run import run
 from qloop.controller.solvers.exact import policy_evaluation, q_value_iteration
 from qloop.controller.solvers.simulated import q_learning
+from qloop.controller.store.recorder import Recorder
 from qloop.sim.mdp import MDP
 
 LENGTHS = {"FrozenLake8x8-v1": 50_000, "Taxi-v4": 8_000, "CliffWalkingSlippery-v1": 20_000}
@@ -43,7 +42,7 @@ class Judge:
         return (self.best - value) / abs(self.best)
 
 
-class Watched(Pilot):
+class Watched(Agent):
     """A learner whose frozen policy is judged at each mark."""
 
     def __init__(self, learner, judge, marks):
@@ -52,19 +51,19 @@ class Watched(Pilot):
     def choose(self, values, allowed):
         return self.learner.choose(values, allowed)
 
-    def learn(self, cost, action, flags):
-        self.learner.learn(cost, action, flags)
-        self.steps += flags & LINKED
-        if flags & LINKED and self.steps in self.marks:
+    def learn(self, step, outputs):
+        self.learner.learn(step, outputs)
+        self.steps += step.linked
+        if step.linked and self.steps in self.marks:
             self.curve.append(self.judge(self.learner.freeze().tables[0].q))
 
 
 def ours(env_id, judge, marks, seed):
     rig = load_rig(f"gym:{env_id}")
-    pilot = Watched(make_learner(rig, seed), judge, marks)
+    agent = Watched(make_learner(rig, seed), judge, marks)
     with open_simulator(rig, seed) as device:
-        Loop(rig, device, Recorder(rig, keep=1), seed).run(pilot, marks[-1])
-    return pilot.curve
+        Loop(rig, device, Recorder(rig, keep=1), seed).run(agent, marks[-1])
+    return agent.curve
 
 
 def table_rl_steps(env_id, seed):

@@ -12,7 +12,7 @@ from pathlib import Path
 import served
 
 import qloop
-from qloop.controller.devices import open_simulator
+from qloop.controller.runtime.devices import open_simulator
 
 STAMP = """
 import time

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from qloop.controller.rig.load import load_rig
-from qloop.controller.run import run
+from qloop.controller.runtime.run import run
 
 
 def main() -> None:

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import serial
 
-from qloop.controller.devices import open_device
 from qloop.controller.rig.load import load_rig
-from qloop.controller.run import run
+from qloop.controller.runtime.devices import open_device
+from qloop.controller.runtime.run import run
 from qloop.drivers.firmware.qloop_board.codec import encode
 
 

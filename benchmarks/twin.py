@@ -23,14 +23,14 @@ import numpy as np
 import psutil
 from process_plants import TUNINGS, RandomPlant, Tuning, pi_step
 
-from qloop.controller.learn import learn
 from qloop.controller.learning.learner import Learner
 from qloop.controller.learning.methods import make_learner
-from qloop.controller.loop import Loop
-from qloop.controller.policy import Policy
-from qloop.controller.recorder import Recorder
+from qloop.controller.policy.frozen import Policy
 from qloop.controller.rig.load import load_rig
 from qloop.controller.rig.schema import Rig
+from qloop.controller.runtime.loop import Loop
+from qloop.controller.sources.learn import learn
+from qloop.controller.store.recorder import Recorder
 from qloop.sim.device import SimDevice
 from qloop.sim.plants.heater import Heater, _transition
 

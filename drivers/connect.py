@@ -8,10 +8,10 @@ from qloop.drivers.plugins import is_reference
 from qloop.drivers.spec import DeviceSpec
 
 DRIVERS = {
-    "serial": "qloop.drivers.serial_device:SerialDevice",
-    "tclab": "qloop.drivers.tclab:TCLabDevice",
-    "text": "qloop.drivers.text:TextDevice",
-    "modbus": "qloop.drivers.modbus:ModbusDevice",
+    "serial": "qloop.drivers.wire.device:SerialDevice",
+    "tclab": "qloop.drivers.text.tclab:TCLabDevice",
+    "text": "qloop.drivers.text.device:TextDevice",
+    "modbus": "qloop.drivers.modbus.device:ModbusDevice",
 }
 
 
@@ -19,7 +19,7 @@ def connect(spec: DeviceSpec) -> Device:
     """Open the device that the spec names. Unless its outputs expire by themselves, a guardian holds it."""
     check_keys(spec)
     if spec.options.driver != "serial" and spec.options.guardian:
-        from qloop.drivers.guarded import GuardedDevice
+        from qloop.drivers.guardian.device import GuardedDevice
 
         device = GuardedDevice(spec)
         if not device.virtual:

@@ -12,8 +12,8 @@ from qloop.drivers.clock import RealClock
 from qloop.drivers.device import Device
 from qloop.drivers.errors import DeviceError, Glitch, InputError, QloopError, suggest
 from qloop.drivers.plugins import load_class
-from qloop.drivers.scaling import raw_output, reading_of
 from qloop.drivers.spec import DeviceSpec
+from qloop.drivers.transport.scaling import raw_output, reading_of
 
 TASK = ("reward", "terminated", "truncated", "mask")  # what a device that sets its own task updates
 NEVER = 3  # a sensor that is absent from the first so many readings is misnamed

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from qloop.drivers.addresses import ActuatorAddress, ForeignOptions, SensorAddress, SignalAddress
 from qloop.drivers.errors import InputError, suggest
-from qloop.drivers.registers import BITS, TABLES, encode, places, width
-from qloop.drivers.scaling import raw_output
+from qloop.drivers.modbus.registers import BITS, TABLES, encode, places, width
 from qloop.drivers.section import Section
 from qloop.drivers.spec import ActuatorSpec, DeviceSpec
-from qloop.drivers.templates import Command, Pattern
+from qloop.drivers.text.templates import Command, Pattern
+from qloop.drivers.transport.scaling import raw_output
 
 THERMOMETERS, HEATERS, CAPS = ("T1", "T2"), ("Q1", "Q2"), ("P1", "P2")  # of a TCLab
 

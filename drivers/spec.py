@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, StrictFloat, model_validator
 
 from qloop.drivers.addresses import ActuatorAddress, ForeignOptions, SensorAddress
-from qloop.drivers.pins import ActuatorPin, BoardOptions, SensorPin
 from qloop.drivers.section import Section
+from qloop.drivers.wire.keys import ActuatorPin, BoardOptions, SensorPin
 
 
 def _rising(ends: tuple[float, float]) -> tuple[float, float]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Protocol
 
 from qloop.drivers.errors import InputError
-from qloop.drivers.port import CHUNK, is_pty
+from qloop.drivers.transport.port import CHUNK, is_pty
 
 NO_HOST_NAP = 0.005
 

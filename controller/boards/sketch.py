@@ -8,10 +8,10 @@ from typing import Any
 from qloop.controller.boards.facts import board_limits, board_name, board_patience
 from qloop.controller.boards.wiring import wiring
 from qloop.controller.export.files import replacing
+from qloop.controller.export.templates import code_templates
 from qloop.controller.rig.load import RigSource, load_rig
 from qloop.controller.rig.schema import Rig
 from qloop.controller.safety.limits import require_limits
-from qloop.controller.templates import code_templates
 from qloop.drivers import firmware
 from qloop.drivers.errors import InputError
 from qloop.drivers.precision import quantise

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from qloop.controller.boards.facts import board_limits, board_name, board_patience
-from qloop.controller.devices import open_simulator
 from qloop.controller.rig.load import RigSource, load_rig
+from qloop.controller.runtime.devices import open_simulator
 from qloop.drivers.errors import InputError
 from qloop.sim.board import VirtualBoard
 from qloop.sim.device import SimDevice

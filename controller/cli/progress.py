@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from qloop.controller.session import Session
+from qloop.controller.runtime.session import Session
 
 
 @contextlib.contextmanager
@@ -26,7 +26,7 @@ def progress(session: Session, total: int) -> Iterator[None]:
     def follow() -> None:
         with contextlib.suppress(OSError), display:  # the terminal may have gone
             while not done.wait(0.25):
-                shown = zip(rig.names, loop.values, strict=False)
+                shown = zip(rig.names, loop.step.values, strict=False)
                 text = "  ".join(f"{name} {value:.4g} {rig.unit(name)}".rstrip() for name, value in shown)
                 display.update(task, completed=loop.steps, description=session.store.trouble or text, refresh=True)
 

@@ -11,8 +11,8 @@ from qloop.controller.export import program as lowering
 from qloop.controller.export.fit import Learned
 from qloop.controller.export.languages import MICROPYTHON, C, Language
 from qloop.controller.export.packing import Packed
+from qloop.controller.export.templates import code_templates
 from qloop.controller.rig.actions import Actions
-from qloop.controller.templates import code_templates
 
 AVR_ARRAY = 32767  # the most bytes in one array
 

@@ -6,14 +6,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from qloop.controller import log as flags
 from qloop.controller.export.fit import Learned
-from qloop.controller.learning.greedy import columns
-from qloop.controller.learning.qfunction import Table
-from qloop.controller.log import Floats, Log
+from qloop.controller.policy.greedy import columns
+from qloop.controller.policy.qfunction import Table
 from qloop.controller.rig.actions import Actions
 from qloop.controller.safety.limits import bounds_of
+from qloop.controller.store import rows as flags
 from qloop.controller.store.reader import RunReader
+from qloop.controller.store.rows import Floats, Log
 from qloop.drivers.errors import InputError
 
 FORMAT = 1

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from qloop.controller.evaluation.evaluate import Place, stand_ins
-from qloop.controller.evaluation.scores import compare, measure_of, score
-from qloop.controller.evaluation.trials import Schedule, simulate
 from qloop.controller.export.packing import Packed, pack, size, widths
 from qloop.controller.export.program import Program, lower
 from qloop.controller.export.stall import add_stall_watches
 from qloop.controller.export.thinning import thin
-from qloop.controller.learning.greedy import Greedy
-from qloop.controller.learning.learner import Values
-from qloop.controller.learning.qfunction import QFunction
+from qloop.controller.policy.frozen import stored_function
+from qloop.controller.policy.greedy import Greedy
+from qloop.controller.policy.qfunction import QFunction
+from qloop.controller.results.evaluation.evaluate import Place, stand_ins
+from qloop.controller.results.evaluation.scores import compare, measure_of, score
+from qloop.controller.results.evaluation.trials import Schedule, simulate
+from qloop.controller.rig.actions import Values
 from qloop.controller.rig.schema import Rig
 from qloop.controller.safety.symptoms import Habits
 from qloop.controller.store.reader import RunPath, RunReader
@@ -42,7 +43,7 @@ class Learned:
     @classmethod
     def of(cls, run: RunPath) -> "Learned":
         with RunReader(run) as reader:
-            function = reader.q_function()
+            function = stored_function(reader)
         if not all(table.finite for table in function.tables):
             raise InputError(f"{run}: its table holds values that are not finite; check the cost, and learn again")
         habits = {name: Habits(**it) for name, it in reader.facts.get("habits", {}).items()}
@@ -122,8 +123,8 @@ class _Census(Greedy):
         super().__init__(rig, function)
         self.use = [np.zeros(table.cells) for table in function.tables]
 
-    def choose(self, values: Values, allowed: int) -> int:
-        action = super().choose(values, allowed)
+    def best(self, values: Values, allowed: int) -> int:
+        action = super().best(values, allowed)
         for use, (cells, weights) in zip(self.use, self.corners, strict=True):
             np.add.at(use, cells, weights)
         return action

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from qloop.controller.learning.greedy import columns
-from qloop.controller.learning.grid import corner_count
-from qloop.controller.learning.qfunction import QFunction, Table
-from qloop.controller.log import Floats
+from qloop.controller.policy.greedy import columns
+from qloop.controller.policy.grid import corner_count
+from qloop.controller.policy.qfunction import QFunction, Table
 from qloop.controller.rig.actions import Actions
 from qloop.controller.rig.schema import Rig
+from qloop.controller.store.rows import Floats
 
 EXACT = 4  # bytes of an entry that loses less than a 32-bit float would
 # By bytes of an entry: the bits of its mantissa and exponent. Thirty bits are a small integer to MicroPython.

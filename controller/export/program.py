@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from qloop.controller.learning.qfunction import Assignment, Filters, QFunction
+from qloop.controller.policy.qfunction import Assignment, Filters, QFunction
 from qloop.controller.rig.expression import Expression
+from qloop.controller.rig.periods import ticks
 from qloop.controller.rig.schema import Actuator, Rig, Sensor
 from qloop.controller.safety.limits import Bound, bounds_of
 from qloop.controller.safety.readings import CONVINCED
-from qloop.controller.safety.rules import ticks
 
 
 class When(NamedTuple):

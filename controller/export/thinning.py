@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 
 from qloop.controller.export.packing import advantage, ordinal, size
-from qloop.controller.learning.qfunction import Axis, QFunction, Table
-from qloop.controller.log import Floats
+from qloop.controller.policy.qfunction import Axis, QFunction, Table
 from qloop.controller.rig.schema import Rig
+from qloop.controller.store.rows import Floats
 
 FEWEST = 3  # points on an axis, or edges counting both ends
 EVERYWHERE = 0.2  # the share of the weight that is spread evenly, for states that no trial came to

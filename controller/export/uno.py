@@ -4,7 +4,7 @@ import ast
 from typing import NamedTuple
 
 from qloop.controller.export.fit import Learned
-from qloop.controller.learning.grid import corner_count
+from qloop.controller.policy.grid import corner_count
 from qloop.controller.rig.actions import Actions
 from qloop.drivers.errors import InputError
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from qloop.controller.learning.jit import kernel
-from qloop.controller.log import Floats
+from qloop.controller.kernels.jit import kernel
+from qloop.controller.store.rows import Floats
 
 ROUNDING = 1e-15  # a change this small, relative to the values, is lost in floating point
 

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from qloop.controller.kernels.jit import kernel
 from qloop.controller.learning.bins import binned_state
-from qloop.controller.learning.encoder import Encoder
-from qloop.controller.learning.jit import kernel
 from qloop.controller.learning.learner import Learner
-from qloop.controller.learning.qfunction import QFunction, Table
-from qloop.controller.log import Floats
+from qloop.controller.policy.encoder import Encoder
+from qloop.controller.policy.qfunction import QFunction, Table
 from qloop.controller.rig.schema import Rig
+from qloop.controller.store.rows import Floats
 
 Bools = NDArray[np.bool_]
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qloop.controller.learning.qfunction import Assignment, Axis, Filters
-from qloop.controller.log import Floats
+from qloop.controller.policy.qfunction import Assignment, Axis, Filters
 from qloop.controller.rig.schema import Feature, Rig
+from qloop.controller.store.rows import Floats
 from qloop.drivers.errors import InputError
 
 MAX_PAIRS = 20_000_000  # of states and actions in one table

@@ -5,7 +5,7 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from qloop.controller.learning.options import Exploration, Rule, StepSize, UpdateOptions
+from qloop.controller.rig.options import Exploration, Rule, StepSize, UpdateOptions
 
 Records = NDArray[Any]
 Record = Any

@@ -1,41 +1,22 @@
-"""What the loop asks of whatever chooses its actions."""
+"""What a run asks of a learning method."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from qloop.controller.learning.qfunction import Arrays, QFunction
-from qloop.controller.log import FALSE_READING, FIRST, Log
+from qloop.controller.policy.agent import Agent
+from qloop.controller.policy.qfunction import QFunction
 from qloop.controller.rig.actions import Actions
 from qloop.controller.rig.schema import Rig
+from qloop.controller.store.arrays import Arrays
+from qloop.controller.store.rows import FALSE_READING, FIRST, Log, Step
 from qloop.drivers.errors import InputError
 
-Values = tuple[float, ...]  # readings, setpoints and the outputs in force, in the order of `rig.names`
 
-
-class Pilot(ABC):
-    """Chooses actions. At each tick with a believable reading the loop calls `choose`, acts, and calls `learn`."""
-
-    def restart(self) -> None:  # noqa: B027
-        """Forget the history of readings, but nothing learned."""
-
-    @abstractmethod
-    def choose(self, values: Values, allowed: int) -> int:
-        """One of the allowed actions, within microseconds: the device is waiting."""
-
-    def learn(self, cost: float, action: int, flags: int) -> None:  # noqa: B027
-        """`action` has been applied, and may not be the one chosen.
-
-        If `flags` has LINKED, the values last shown to `choose` followed from those before, under the action
-        applied then, at `cost`. The flags are those of `qloop.controller.log`.
-        """
-
-
-class Learner(Pilot):
-    """A pilot that learns. Its kernels are warm once it is built, and a seed repeats exactly."""
+class Learner(Agent):
+    """An agent that learns. Its kernels are warm once it is built, and a seed repeats exactly."""
 
     default_steps = 100_000  # of a simulated run that is given no length
 
@@ -76,16 +57,14 @@ class Learner(Pilot):
 
     def absorb(self, log: Log) -> None:
         """Learn from recorded rows as if they were happening."""
-        outputs, which = np.unique(log.outputs, axis=0, return_inverse=True)
-        applied = np.array([self.actions.nearest(row) for row in outputs.tolist()], dtype=np.int64)[which.ravel()]
-        rows = zip(_listed(log.data[:, 1:4]), _listed(log.values), _listed(applied), strict=True)
-        for row, ((marks, code, cost), values, action) in enumerate(rows):
-            flags = int(marks) if row else FIRST | int(marks) & FALSE_READING
-            if flags & FIRST:
+        rows = zip(_listed(log.data[:, 1:4]), _listed(log.values), _listed(log.outputs), strict=True)
+        for row, ((marks, code, cost), values, outputs) in enumerate(rows):
+            step = Step.from_flags(tuple(values), cost, int(marks) if row else FIRST | int(marks) & FALSE_READING)
+            if step.first:
                 self.restart()
-            if not flags & FALSE_READING:
-                self.choose(tuple(values), log.masks.get(int(code), self.actions.all))
-                self.learn(cost, action, flags)
+            if not step.false_reading:
+                self.choose(step.values, log.masks.get(int(code), self.actions.all))
+                self.learn(step, tuple(outputs))
 
 
 def _listed(array: NDArray[Any]) -> Iterator[Any]:

@@ -2,10 +2,10 @@
 
 import math
 
+from qloop.controller.kernels.jit import kernel
 from qloop.controller.learning import entries
 from qloop.controller.learning.entries import NOWHERE, TRAIL, Record, Records
-from qloop.controller.learning.explore import weigh
-from qloop.controller.learning.jit import kernel
+from qloop.controller.learning.online.explore import weigh
 
 
 @kernel

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from qloop.controller.rig.schema import Rig
 
+Values = tuple[float, ...]  # of signals, in the rig file's order
+
 
 class Actions:
     """The actions of a rig."""
@@ -19,13 +21,19 @@ class Actions:
     def __init__(self, rig: Rig) -> None:
         self._levels = [actuator.levels for actuator in rig.actuators.values()]
         self.values = list(itertools.product(*self._levels))
-        self.outputs = [dict(zip(rig.actuators, values, strict=True)) for values in self.values]
+        self._names = tuple(rig.actuators)
+        self._named = {values: dict(zip(self._names, values, strict=True)) for values in self.values}
+        self.outputs = list(self._named.values())
         self.count = len(self.values)
         self.all = (1 << self.count) - 1
         self._numbers = {values: action for action, values in enumerate(self.values)}
         self.safe = self._numbers[tuple(actuator.safe for actuator in rig.actuators.values())]
         self.mask = lru_cache(maxsize=4096)(self._mask)
         self.nearest_among = lru_cache(maxsize=4096)(self._nearest_among)
+
+    def named(self, outputs: Values) -> dict[str, float]:
+        """Outputs by actuator. The result may be shared: do not write to it."""
+        return self._named.get(outputs) or dict(zip(self._names, outputs, strict=True))
 
     def nearest(self, outputs: Sequence[float]) -> int:
         """The action closest to outputs that may lie between levels."""

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, StrictFloat, model_validator
 
-from qloop.controller.learning.options import LearningOptions
 from qloop.controller.rig.expression import RESERVED, Expression
+from qloop.controller.rig.options import LearningOptions
 from qloop.drivers.connect import DRIVERS
 from qloop.drivers.errors import InputError, suggest
 from qloop.drivers.keys import check_keys
@@ -256,6 +256,13 @@ class Rig(Section):
     @property
     def finite(self) -> bool:
         return all(sensor.discrete for sensor in self.sensors.values())
+
+    @property
+    def method(self) -> str:
+        """The learning method, with `auto` resolved. Whoever chooses the bins gets a method that uses them."""
+        if self.learning.method != "auto":
+            return self.learning.method
+        return "replay" if self.finite or self.state else "twin"
 
     @property
     def spec(self) -> DeviceSpec:

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from qloop.controller.log import FALSE_READING, LIMITED
-from qloop.controller.rig.actions import Actions
+from qloop.controller.rig.actions import Actions, Values
 from qloop.controller.rig.schema import Rig
 from qloop.controller.safety.limits import bounds_of
 from qloop.controller.safety.readings import ReadingCheck
 from qloop.controller.safety.response import watches_of
-from qloop.controller.safety.rules import Condition, Pace
+from qloop.controller.safety.rules import Condition, RateLimit
 from qloop.controller.safety.symptoms import Habits
 
 HOLD_FOR = 2  # false readings in a row for which the outputs are left as they are
@@ -17,7 +16,7 @@ TRIP_AFTER = 30  # false readings in a row
 
 
 class Gate:
-    """At each tick call `inspect` with the readings, then `admit` with the action wanted.
+    """At each tick call `inspect` with the readings, then `admit` with the outputs wanted.
 
     A `frozen` gate serves a policy that has no loop to stop: it goes safe on the first false reading, and its
     caller pays no heed to `trip`. With `habits`, which it adds to, a gate also watches that sensors answer.
@@ -37,10 +36,13 @@ class Gate:
         self._checks = [(i, ReadingCheck(it, not frozen)) for i, it in enumerate(sensors) if not it.discrete]
         self._bounds = list(bounds_of(rig))
         self._watches = [] if habits is None else list(watches_of(rig, actions, habits))
-        self._paces = [Pace(rig, actions, name) for name, it in rig.actuators.items() if it.paced]
+        self._rate_limits = [RateLimit(rig, actions, name) for name, it in rig.actuators.items() if it.paced]
         self._conditions = [Condition(rig, actions, it.allow) for it in rig.actuators.values() if it.allow]
         self._only_safe = 1 << actions.safe
-        self.action = actions.safe  # the one in force
+        self._safe = self.outputs = actions.values[actions.safe]  # those in force
+        self._ends = [rig.ends(name) for name in rig.actuators]
+        self._inputs: Values = ()
+        self.limited = False  # a reading is past a limit
         self.allowed = self._only_safe
         self.trip: str | None = None  # once set, the reason to stop
         self.remark = ""  # what was wrong with the last readings that had something wrong
@@ -56,46 +58,61 @@ class Gate:
             if not bound.crossed:
                 bound.restart()
 
-    def inspect(self, readings: Sequence[float], setpoints: Sequence[float], offered: int = -1) -> int:
-        """Set `allowed` to a part of the actions `offered`, never empty, and return the log's flags."""
-        flags = 0
+    def inspect(self, readings: Sequence[float], setpoints: Sequence[float], offered: int = -1) -> bool:
+        """Whether the readings are to be believed. Sets `allowed` to a part of the actions `offered`, never empty."""
+        believed, self.limited = True, False
         for i, check in self._checks:
             if not check.believe(readings[i]):
-                flags, self.remark = FALSE_READING, f"{self._names[i]} read {readings[i]:g}"
-        if flags or not math.isfinite(sum(readings)):
-            return self._disbelieve(readings)
+                believed, self.remark = False, f"{self._names[i]} read {readings[i]:g}"
+        if not believed or not math.isfinite(sum(readings)):
+            self._disbelieve(readings)
+            return False
         self._false = 0
         for bound in self._bounds:
             self.trip = bound.check(readings[bound.index]) or self.trip
             if bound.crossed:
-                flags, self.remark = LIMITED, f"{bound.name} read {readings[bound.index]:g}"
+                self.limited, self.remark = True, f"{bound.name} read {readings[bound.index]:g}"
         for watch in self._watches:
-            self.trip = watch.check(readings[watch.index], self.action) or self.trip
-        allowed = 0 if flags else self._actions.all & offered
-        for pace in self._paces:
-            allowed &= pace.allowed()
+            self.trip = watch.check(readings[watch.index], self._actions.nearest(self.outputs)) or self.trip
+        allowed = 0 if self.limited else self._actions.all & offered
+        for limit in self._rate_limits:
+            allowed &= limit.allowed()
         for condition in self._conditions:
-            allowed &= condition.allowed((*readings, *setpoints))
+            self._inputs = (*readings, *setpoints)
+            allowed &= condition.allowed(self._inputs)
         self.allowed = allowed or self._only_safe
-        return flags
+        return True
 
-    def admit(self, action: int) -> int:
-        """The action to apply for the next period: the one wanted if it is allowed, or the nearest that is."""
+    def admit(self, wanted: Values) -> Values:
+        """The outputs to apply for the next period: those wanted if they are allowed, or the nearest that are."""
+        actions = self._actions
+        action = actions.nearest(wanted)
         if not self.allowed >> action & 1:
-            action = self._actions.nearest_among(action, self.allowed)
-        for pace in self._paces:
-            pace.applied(action, 1)
-        self.action = action
-        return action
+            wanted = actions.values[actions.nearest_among(action, self.allowed)]
+        elif wanted != actions.values[action] and not self._permits(wanted):
+            wanted = actions.values[action]
+        for limit in self._rate_limits:
+            limit.applied(wanted, 1)
+        self.outputs = wanted
+        return wanted
 
-    def shut(self) -> int:
-        """The safe action, now, whatever the actuators' pace."""
-        self.action, self.allowed = self._actions.safe, self._only_safe
-        for pace in self._paces:
-            pace.applied(self.action, 0)
-        return self.action
+    def shut(self) -> Values:
+        """The safe outputs, now, whatever the rate and dwell limits."""
+        self.outputs, self.allowed = self._safe, self._only_safe
+        for limit in self._rate_limits:
+            limit.applied(self._safe, 0)
+        return self._safe
 
-    def _disbelieve(self, readings: Sequence[float]) -> int:
+    def _permits(self, outputs: Values) -> bool:
+        """Whether outputs that lie between levels keep to every rule."""
+        return (
+            self.allowed != self._only_safe
+            and all(low <= output <= high for output, (low, high) in zip(outputs, self._ends, strict=True))
+            and all(limit.permits(outputs) for limit in self._rate_limits)
+            and all(condition.permits((*self._inputs, *outputs)) for condition in self._conditions)
+        )
+
+    def _disbelieve(self, readings: Sequence[float]) -> None:
         for name, reading in zip(self._names, readings, strict=True):
             if not math.isfinite(reading):
                 self.remark = f"{name} read {reading:g}"
@@ -107,5 +124,5 @@ class Gate:
             )
         # Even a doubtful reading is reason enough to switch off if it lies past a limit.
         alarming = any(bound.armed and bound.excess(readings[bound.index]) > 0 for bound in self._bounds)
-        self.allowed = self._only_safe if alarming or self._false > self._hold_for else 1 << self.action
-        return FALSE_READING
+        held = 1 << self._actions.nearest(self.outputs)
+        self.allowed = self._only_safe if alarming or self._false > self._hold_for else held

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 
 from qloop.controller.rig.actions import Actions
+from qloop.controller.rig.periods import ticks
 from qloop.controller.rig.schema import Rig
-from qloop.controller.safety.rules import ticks
 from qloop.controller.safety.symptoms import IDLE, Dead, Fallen, Frozen, Habits, Moment, Outdriven
 
 MOVED, TRAVELLED = 0.01, 0.05  # of the sensor's range

@@ -5,15 +5,11 @@ from collections.abc import Sequence
 
 from qloop.controller.rig.actions import Actions, to_bits
 from qloop.controller.rig.expression import Expression
+from qloop.controller.rig.periods import ticks
 from qloop.controller.rig.schema import Rig
 
 
-def ticks(seconds: float | None, period: float) -> int:
-    """The fewest periods that last this long."""
-    return math.ceil((seconds or 0.0) / period - 1e-9)
-
-
-class Pace:
+class RateLimit:
     """Holds an actuator to its largest step and its least times on and off.
 
     Nobody knows how long it had been off before the start, so the start counts as the moment it went off.
@@ -21,24 +17,26 @@ class Pace:
 
     def __init__(self, rig: Rig, actions: Actions, name: str) -> None:
         actuator = rig.actuators[name]
-        self._levels = [outputs[name] for outputs in actions.outputs]
-        self._safe = self._level = actuator.safe
+        self._index, self._actions = list(rig.actuators).index(name), actions.values
+        self._safe = self._output = actuator.safe
         self._wait = {True: ticks(actuator.min_on, rig.period), False: ticks(actuator.min_off, rig.period)}
-        reach = (actuator.max_step or math.inf) * (1 + 1e-9)
-        self._near = {a: to_bits(abs(b - a) <= reach for b in self._levels) for a in actuator.levels}
-        self._alike = {on: to_bits((b != self._safe) == on for b in self._levels) for on in (True, False)}
+        self._reach = (actuator.max_step or math.inf) * (1 + 1e-9)
         self._held = 0
 
     def allowed(self) -> int:
-        on = self._level != self._safe
-        return self._near[self._level] & (self._alike[on] if self._held < self._wait[on] else -1)
+        return to_bits(map(self.permits, self._actions))
 
-    def applied(self, action: int, periods: int) -> None:
-        """The action is in force, and will have been for this many more periods at the next tick."""
-        level = self._levels[action]
-        switched = (level != self._safe) != (self._level != self._safe)
+    def permits(self, outputs: Sequence[float]) -> bool:
+        output, on = outputs[self._index], self._output != self._safe
+        may_switch = self._held >= self._wait[on]
+        return abs(output - self._output) <= self._reach and (may_switch or (output != self._safe) == on)
+
+    def applied(self, outputs: Sequence[float], periods: int) -> None:
+        """The outputs are in force, and will have been for this many more periods at the next tick."""
+        output = outputs[self._index]
+        switched = (output != self._safe) != (self._output != self._safe)
         self._held = periods + (0 if switched else self._held)
-        self._level = level
+        self._output = output
 
 
 class Condition:
@@ -49,9 +47,9 @@ class Condition:
         self._outputs = actions.values
 
     def allowed(self, inputs: Sequence[float]) -> int:
-        return to_bits(self._permits((*inputs, *outputs)) for outputs in self._outputs)
+        return to_bits(self.permits((*inputs, *outputs)) for outputs in self._outputs)
 
-    def _permits(self, values: Sequence[float]) -> bool:
+    def permits(self, values: Sequence[float]) -> bool:
         try:
             return bool(self._holds(values))
         except (ArithmeticError, ValueError):

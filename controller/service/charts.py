@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from qloop.controller.charts.curves import POINTS, cost_chart, curves_chart
-from qloop.controller.charts.figure import Figure
-from qloop.controller.charts.maps import table_maps
-from qloop.controller.charts.traces import output_charts, reading_charts
+from qloop.controller.policy.frozen import stored_function
+from qloop.controller.results.charts.curves import POINTS, cost_chart, curves_chart
+from qloop.controller.results.charts.figure import Figure
+from qloop.controller.results.charts.maps import table_maps
+from qloop.controller.results.charts.traces import output_charts, reading_charts
 from qloop.controller.service import SPANS
 from qloop.controller.store.reader import RunReader
 
@@ -21,7 +22,7 @@ def draw(run: Path, which: str) -> dict[str, list[Figure]]:
         if which in SPANS:
             log = reader.log(-SPANS[which])
             return {"figures": reading_charts(log) + output_charts(log)}
-        maps = table_maps(reader.rig, reader.q_function(), reader.log(-SPANS["medium"]))
+        maps = table_maps(reader.rig, stored_function(reader), reader.log(-SPANS["medium"]))
         return {"figures": [_cost(reader), *(it for it in maps if it["kind"] != "value")]}
 
 

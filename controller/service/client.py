@@ -8,8 +8,8 @@ from typing import Any
 import httpx
 
 from qloop.controller.service.access import TOKEN, read_token
-from qloop.controller.status import clear_trip
 from qloop.controller.store.reader import RunPath, RunReader
+from qloop.controller.store.status import clear_trip
 from qloop.controller.store.writer import in_use
 from qloop.drivers.errors import DeviceError, InputError
 

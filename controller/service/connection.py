@@ -4,13 +4,13 @@ import contextlib
 import math
 import os
 
-from qloop.controller.devices import Say, names_hardware, open_device, with_port
 from qloop.controller.rig.schema import Rig
+from qloop.controller.runtime.devices import Say, names_hardware, open_device, with_port
 from qloop.controller.service.paced import Paced
 from qloop.controller.store.writer import RunWriter
 from qloop.drivers.device import Device
 from qloop.drivers.errors import DeviceError, InputError
-from qloop.drivers.port import is_pty
+from qloop.drivers.transport.port import is_pty
 
 
 class Connection:

@@ -12,8 +12,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from qloop.controller.service.access import Address
-from qloop.drivers.channel import Channel
 from qloop.drivers.errors import InputError, QloopError
+from qloop.drivers.guardian.channel import Channel
 
 RESTART_AFTER = 1.0  # seconds
 

@@ -9,11 +9,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from qloop.controller.host import awake, punctual
 from qloop.controller.rig.load import RigSource, load_rig
+from qloop.controller.rig.periods import ticks
 from qloop.controller.rig.schema import Rig
-from qloop.controller.run import default_folder
-from qloop.controller.safety.rules import ticks
+from qloop.controller.runtime.host import awake, punctual
+from qloop.controller.runtime.run import default_folder
+from qloop.controller.runtime.session import Session
+from qloop.controller.runtime.signals import stopped_by_signals
 from qloop.controller.service.access import DEFAULT_ADDRESS, TOKEN, Address, Token
 from qloop.controller.service.connection import Connection
 from qloop.controller.service.front import Front, Handlers
@@ -22,8 +24,6 @@ from qloop.controller.service.settings import Settings
 from qloop.controller.service.state import describe_rig, describe_state
 from qloop.controller.service.supervisor import Supervisor
 from qloop.controller.service.systemd import notify
-from qloop.controller.session import Session
-from qloop.controller.signals import stopped_by_signals
 from qloop.controller.store.reader import Event, RunPath, RunReader
 from qloop.controller.store.schema import DATABASE
 from qloop.drivers.closing import Closing

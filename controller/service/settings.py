@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from qloop.controller.rig.schema import Rig
+from qloop.controller.rig.setpoints import check_setpoints
 from qloop.controller.service import MODES
-from qloop.controller.setpoints import check_setpoints
 from qloop.drivers.errors import InputError, suggest
 
 

@@ -3,11 +3,11 @@
 import time
 from typing import Any
 
-from qloop.controller.log import FALSE_READING, LIMITED, LINKED
 from qloop.controller.rig.schema import Rig
 from qloop.controller.service import SPANS
 from qloop.controller.service.journal import Journal
 from qloop.controller.service.supervisor import Supervisor
+from qloop.controller.store.rows import Step
 
 
 def describe_rig(rig: Rig) -> dict[str, Any]:
@@ -29,15 +29,15 @@ def describe_rig(rig: Rig) -> dict[str, Any]:
 
 def describe_state(it: Supervisor, journal: Journal) -> dict[str, Any]:
     rig, loop, settings, facts, connected = it.rig, it.loop, it.settings, it.store.facts, it.connected
-    values, flags = (loop.values, loop.flags) if loop else ((), 0)
+    step = loop.step if loop else Step(())
     problems = {
         "stalled": it.vitals.stalled(loop) and "the loop has stopped answering",
         "tripped": it.trip,
         "disconnected": not connected and (it.fault or f"connecting to {it.connection.name}"),
     }
     problems = {state: cause for state, cause in problems.items() if cause}
-    cost = loop.cost if loop and flags & LINKED else None
-    outputs = loop.actions.outputs[loop.gate.action] if loop else rig.spec.safe
+    cost = step.cost if step.linked else None
+    outputs = loop.actions.named(loop.gate.outputs) if loop else rig.spec.safe
     return {
         "run": str(it.store.path),
         "rig": rig.name,
@@ -49,14 +49,14 @@ def describe_state(it: Supervisor, journal: Journal) -> dict[str, Any]:
         "mode": settings.mode,
         "trip": it.trip,
         "steps": it.steps,
-        "readings": dict.fromkeys(rig.sensors) | dict(zip(rig.sensors, values, strict=False)),
+        "readings": dict.fromkeys(rig.sensors) | dict(zip(rig.sensors, step.values, strict=False)),
         "setpoints": settings.setpoints,
         "outputs": outputs if connected else dict.fromkeys(outputs),
         "manual": settings.outputs,
         "units": {name: rig.unit(name) for name in rig.names},
         **({"cost": cost} if rig.cost is not None else {"reward": cost and -cost}),
-        "past_limit": loop.gate.remark if loop and flags & LIMITED else None,
-        "false_reading": loop.gate.remark if loop and flags & FALSE_READING else None,
+        "past_limit": loop.gate.remark if loop and step.limited else None,
+        "false_reading": loop.gate.remark if loop and step.false_reading else None,
         "link": {
             "connected": connected,
             "port": it.connection.name,

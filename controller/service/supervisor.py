@@ -6,13 +6,13 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from qloop.controller.loop import Loop
-from qloop.controller.recorder import Recorder
+from qloop.controller.runtime.loop import Loop
+from qloop.controller.runtime.session import Session
+from qloop.controller.service.agent import ModeAgent
 from qloop.controller.service.connection import Connection
-from qloop.controller.service.pilot import ModePilot
 from qloop.controller.service.settings import Settings
 from qloop.controller.service.vitals import Vitals
-from qloop.controller.session import Session
+from qloop.controller.store.recorder import Recorder
 from qloop.drivers.device import Device
 from qloop.drivers.errors import DeviceError, InputError, SafetyTrip
 
@@ -38,7 +38,7 @@ class Supervisor:
         self.fault: str | None = None  # why there is no device
         self.connections = 0
         self._steps = self.store.facts["totals"]["steps"]
-        self._pilot = ModePilot(session, self._ticked)
+        self._agent = ModeAgent(session, self._ticked)
         self._lock = threading.Lock()  # never held across a wait
         self._asked = self._obeyed = 0  # changes
 
@@ -137,7 +137,7 @@ class Supervisor:
             loop.stop()
         else:
             loop.setpoints.fix(settings.setpoints)
-            self._pilot.switch(settings.mode if self.driving else "paused", settings.outputs)
+            self._agent.switch(settings.mode if self.driving else "paused", settings.outputs)
             self._obeyed = asked
 
     def _duty(self) -> tuple[bool, bool]:
@@ -161,7 +161,7 @@ class Supervisor:
                 self._watch(loop)
             elif not loop.stopping:
                 with contextlib.suppress(SafetyTrip):  # which the session has latched
-                    self.session.control(loop, pilot=self._pilot)
+                    self.session.control(loop, agent=self._agent)
         except InputError as error:  # the cost is not a number here, say; trying again would only pulse the outputs
             self.session.latch(str(error))
             self._rest(LONGEST_PAUSE)
@@ -173,7 +173,7 @@ class Supervisor:
         """Take readings with the outputs safe. Nothing is reset, and the gate has nothing left to trip for."""
         try:
             while loop.sense():
-                loop.drive(loop.actions.safe, last=True)
+                loop.drive(loop.gate.outputs, last=True)
                 self._ticked()
                 if loop.device.clock.virtual:
                     time.sleep(NAP)

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from itertools import accumulate
 from typing import Any
 
-from qloop.controller.loop import ENDED, Loop
+from qloop.controller.runtime.loop import Loop
 
 STALL = 5.0  # seconds without a sign of life; a waiting loop gives ten a second, whatever its period
 SLOW_STALL = 120.0  # while connecting or resetting, and on a virtual clock, where planning is done between ticks
@@ -26,7 +26,7 @@ class Vitals:
         self._sum += lateness
 
     def stalled(self, loop: Loop | None) -> bool:
-        slow = loop is None or not loop.ticks or loop.flags & ENDED or loop.device.clock.virtual
+        slow = loop is None or not loop.ticks or loop.step.ended or loop.device.clock.virtual
         return time.monotonic() - self._beat > (SLOW_STALL if slow else STALL)
 
     def lateness(self) -> dict[str, Any]:

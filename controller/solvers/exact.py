@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qloop.controller.kernels.jit import kernel
 from qloop.controller.learning.bellman import ROUNDING, Model, look_ahead, settle
-from qloop.controller.learning.jit import kernel
 from qloop.controller.solvers.solution import Solution, as_costs, chances, model_of
 from qloop.drivers.errors import InputError
 from qloop.sim.mdp import MDP, Floats, Ints

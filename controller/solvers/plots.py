@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from qloop.controller.charts.figure import COLOURS, Figure, axis, figure, line
-from qloop.controller.report.page import write_page
+from qloop.controller.results.charts.figure import COLOURS, Figure, axis, figure, line
+from qloop.controller.results.report.page import write_page
 from qloop.controller.solvers.ode import mean_ode
 from qloop.controller.solvers.solution import Solution, error_norm
 from qloop.sim.mdp import Floats

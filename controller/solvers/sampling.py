@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qloop.controller.kernels.jit import kernel
 from qloop.controller.learning.entries import NOWHERE, SARSA, Record, Records
-from qloop.controller.learning.explore import explore
-from qloop.controller.learning.jit import kernel
+from qloop.controller.learning.online.explore import explore
 from qloop.controller.learning.update import update
 from qloop.sim.mdp import MDP, Floats, Ints
 

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
+from qloop.controller.kernels.jit import kernel
 from qloop.controller.learning.entries import ENTRY, FIXED, Record, Records, make_scheme
-from qloop.controller.learning.jit import kernel
-from qloop.controller.learning.options import UpdateOptions
 from qloop.controller.learning.update import step_size
 from qloop.controller.rig.load import explain
+from qloop.controller.rig.options import UpdateOptions
 from qloop.controller.solvers import sampling as kernels
 from qloop.controller.solvers.solution import Path, Solution, as_costs, chances
 from qloop.drivers.errors import InputError, suggest

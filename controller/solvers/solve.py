@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from qloop.controller.learning.options import UpdateOptions
+from qloop.controller.rig.options import UpdateOptions
 from qloop.controller.solvers.exact import optimistic_policy_iteration, policy_evaluation, q_value_iteration
 from qloop.controller.solvers.simulated import checked, q_learning
 from qloop.controller.solvers.solution import Solution, error_norm

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from qloop.controller.log import Floats
+from qloop.controller.store.rows import Floats
 from qloop.drivers.errors import InputError
 
 Where = Callable[[int], str]  # names the file, line and column of a row, for a message

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from qloop.controller.log import FALSE_READING, FIRST, HEAD, LIMITED, LINKED, TERMINAL, Floats, Log
-from qloop.controller.loop import LONG_GAP
 from qloop.controller.rig.expression import Expression
 from qloop.controller.rig.schema import Rig
+from qloop.controller.rig.setpoints import Setpoints
 from qloop.controller.safety.limits import bounds_of
 from qloop.controller.safety.readings import ReadingCheck
-from qloop.controller.setpoints import Setpoints
+from qloop.controller.store.rows import FALSE_READING, FIRST, HEAD, LIMITED, LINKED, LONG_GAP, TERMINAL, Floats, Log
 from qloop.drivers.errors import InputError
 
 MAX_ROWS = 20_000_000

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from qloop.controller.learning.qfunction import Arrays
-from qloop.controller.log import FIRST, LINKED, Log
+from qloop.controller.store.arrays import Arrays
+from qloop.controller.store.rows import FIRST, LINKED, Log
 from qloop.controller.store.schema import DATABASE, SCHEMA
 from qloop.drivers.errors import InputError
 

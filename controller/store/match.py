@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from qloop.controller.learning.methods import method_of
 from qloop.controller.rig.schema import Rig
 
 
@@ -25,7 +24,7 @@ def _meaning(rig: Rig, simulated: bool) -> dict[str, Any]:
         "reward": rig.reward and rig.reward.replace(" ", ""),
         "episode.done": rig.episode and rig.episode.done,
         "state": [(name, it.model_dump(exclude_defaults=True)) for name, it in rig.state.items()] or None,
-        "learning.method": method_of(rig),
+        "learning.method": rig.method,
         "learning.discount": rig.learning.discount,
         "sim.plant": rig.sim.plant if simulated and rig.sim else None,
     }

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qloop.controller.learning.qfunction import Arrays, QFunction
-from qloop.controller.log import Log
-from qloop.controller.recorder import unpack
 from qloop.controller.rig.schema import Rig
 from qloop.controller.store import reserve
+from qloop.controller.store.arrays import Arrays
+from qloop.controller.store.recorder import unpack
+from qloop.controller.store.rows import Log
 from qloop.controller.store.schema import APPLICATION_ID, DATABASE, FORMAT
 from qloop.drivers.closing import Closing
 from qloop.drivers.errors import InputError
@@ -94,11 +94,6 @@ class RunReader(Closing):
         """The "learner" or the "policy" of the latest snapshot; empty if there is none."""
         found = self._select("SELECT name, npy FROM arrays WHERE name GLOB ?", f"{part}/{names}")
         return {name[len(part) + 1 :]: np.load(io.BytesIO(npy), allow_pickle=False) for name, npy in found}
-
-    def q_function(self) -> QFunction:
-        if not (arrays := self.arrays("policy")):
-            raise InputError(f"{self.path}: this run has no policy yet; continue it with `qloop run`")
-        return QFunction.from_arrays(arrays)
 
     def close(self) -> None:
         self._db.close()

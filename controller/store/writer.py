@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from qloop.controller.learning.qfunction import Arrays
-from qloop.controller.log import HEAD, Log
-from qloop.controller.recorder import Recorder, unpack
 from qloop.controller.rig.schema import Rig
 from qloop.controller.store import database, reserve
+from qloop.controller.store.arrays import Arrays
 from qloop.controller.store.reader import Event, RunPath, RunReader
+from qloop.controller.store.recorder import Recorder, unpack
+from qloop.controller.store.rows import HEAD, Log
 from qloop.controller.store.schema import DATABASE, LOCK
 from qloop.drivers.errors import InputError, QloopError
 

@@ -17,8 +17,8 @@ from unittest import mock
 
 from qloop.controller.rig.load import load_rig
 from qloop.drivers.errors import DeviceError, InputError
-from qloop.drivers.tclab import TCLabDevice
-from qloop.drivers.templates import Command, Pattern, agrees, number
+from qloop.drivers.text.tclab import TCLabDevice
+from qloop.drivers.text.templates import Command, Pattern, agrees, number
 
 PARTS = [
     "{value}",
@@ -121,7 +121,7 @@ def quick_spec():
 def exchanges(rng):
     """Nothing but a DeviceError escapes, and the heater ends up off."""
     lab = GarblingLab(rng)
-    port = mock.patch("qloop.drivers.instrument.Port", return_value=lab)
+    port = mock.patch("qloop.drivers.transport.instrument.Port", return_value=lab)
     with port, contextlib.suppress(DeviceError), TCLabDevice(quick_spec()) as device:
         lab.rate = rng.choice([0.05, 0.3, 1.0])
         for _ in range(5):

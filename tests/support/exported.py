@@ -9,11 +9,10 @@ import numpy as np
 from support.tools import require
 from support.uno import Uno
 
-from qloop.controller.devices import open_simulator
-from qloop.controller.evaluation.scores import costs
-from qloop.controller.evaluation.trials import Schedule, simulate
-from qloop.controller.learning.learner import Pilot
-from qloop.controller.rig.actions import Actions
+from qloop.controller.policy.agent import Agent
+from qloop.controller.results.evaluation.scores import costs
+from qloop.controller.results.evaluation.trials import Schedule, simulate
+from qloop.controller.runtime.devices import open_simulator
 
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Wconversion", "-Werror"]
 # What puts the built-in heater on the pins of `support.uno.Shield`.
@@ -102,15 +101,15 @@ def closed_loop_cost(rig, policy, trials=None):
     return costs(simulate(rig, lambda seed: open_simulator(rig, seed), _Called(rig, policy), schedule), schedule).mean()
 
 
-class _Called(Pilot):
+class _Called(Agent):
     def __init__(self, rig, policy):
-        self._names, self._policy, self._actions = rig.names, policy, Actions(rig)
+        self._names, self._policy = rig.names, policy
 
     def restart(self):
         self._policy.reset()
 
     def choose(self, values, allowed):
-        return self._actions.nearest(list(self._policy(dict(zip(self._names, values, strict=True))).values()))
+        return tuple(self._policy(dict(zip(self._names, values, strict=True))).values())
 
 
 def uno_outputs(rig, header, rows):

@@ -4,10 +4,10 @@ import mdptoolbox.mdp
 import numpy as np
 
 from qloop.controller.learning.methods import make_learner
-from qloop.controller.loop import Loop
-from qloop.controller.recorder import Recorder
 from qloop.controller.rig.actions import to_bits
 from qloop.controller.rig.schema import Rig
+from qloop.controller.runtime.loop import Loop
+from qloop.controller.store.recorder import Recorder
 from qloop.drivers.clock import VirtualClock
 from qloop.drivers.device import Device
 

@@ -1,9 +1,9 @@
 """Small rigs and a scripted device, for testing the loop and the gate."""
 
-from qloop.controller.learning.learner import Pilot
-from qloop.controller.loop import Loop
-from qloop.controller.recorder import Recorder
+from qloop.controller.policy.agent import Agent
 from qloop.controller.rig.load import load_rig
+from qloop.controller.runtime.loop import Loop
+from qloop.controller.store.recorder import Recorder
 from qloop.drivers.clock import VirtualClock
 from qloop.drivers.device import Device
 
@@ -41,18 +41,18 @@ class Scripted(Device):
         self.closed = True
 
 
-class Insistent(Pilot):
-    """Asks for the actions that a function gives, allowed or not."""
+class Insistent(Agent):
+    """Asks for the output that a function gives, allowed or not."""
 
-    def __init__(self, wish=lambda: 4):
+    def __init__(self, wish=lambda: 100.0):
         self.wish = wish
 
     def choose(self, values, allowed):
-        return self.wish()
+        return (self.wish(),)
 
 
-def drive(rig, device, steps, pilot=None):
-    """The log of a loop, by default one whose pilot always wants full power."""
+def drive(rig, device, steps, agent=None):
+    """The log of a loop, by default one whose agent always wants full power."""
     recorder = Recorder(rig)
-    Loop(rig, device, recorder).run(pilot or Insistent(), steps)
+    Loop(rig, device, recorder).run(agent or Insistent(), steps)
     return recorder.log()

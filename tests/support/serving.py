@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 from support.rigs import heater
 
+from qloop.controller.runtime.session import Session
 from qloop.controller.service.connection import Connection
 from qloop.controller.service.serve import Service
 from qloop.controller.service.supervisor import Supervisor
-from qloop.controller.session import Session
 
 SETTINGS = ("heater", "--set", "setpoints.target.value=45", "--set", "learning.method=online")
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from qloop.controller.log import LINKED
 from qloop.controller.rig.load import load_rig
 from qloop.controller.rig.schema import Rig
+from qloop.controller.store.rows import LINKED
 from qloop.drivers import firmware
 
 LIBRARIES = Path(firmware.__file__).parent

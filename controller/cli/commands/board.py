@@ -32,7 +32,7 @@ def command(
 ) -> None:
     """Run the rig's plant as a virtual board, until Ctrl-C. The first line printed is its port."""
     from qloop.controller.boards.virtual import virtual_board
-    from qloop.controller.signals import stopped_by_signals
+    from qloop.controller.runtime.signals import stopped_by_signals
 
     switches = options.assignments(faults, "--fault")
     with options.aside():

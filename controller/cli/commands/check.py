@@ -21,7 +21,7 @@ def command(
     levels = {name: _level(name, text) for name, text in options.assignments(move, "--move").items()}
     with options.aside():
         checked = options.rig_from(rig, settings)
-        from qloop.controller.check import check
+        from qloop.controller.runtime.check import check
 
         result = check(checked, port, move=levels, seconds=seconds)
     options.show(result, as_json, _describe)

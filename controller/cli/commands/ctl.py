@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from qloop.controller.cli import options
-from qloop.controller.cli.summary import duration
+from qloop.controller.results.summary import duration
 from qloop.drivers.errors import InputError, suggest
 
 ACTIONS = ("status", "learn", "hold", "manual", "pause", "stop", "set", "clear", "link")

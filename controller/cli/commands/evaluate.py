@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import typer
 
 from qloop.controller.cli import options
-from qloop.controller.cli.scorecard import describe_evaluation
+from qloop.controller.results.scorecard import describe_evaluation
 from qloop.drivers.errors import InputError
 
 
@@ -30,7 +30,7 @@ def command(
         raise InputError("give only one of --sim, --twin and --device")
     seconds = None if length is None else options.parse_duration(length)
     with options.aside():
-        from qloop.controller.evaluation.evaluate import evaluate
+        from qloop.controller.results.evaluation.evaluate import evaluate
         from qloop.controller.rig.load import parse_value
 
         result = evaluate(

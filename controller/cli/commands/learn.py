@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from qloop.controller.cli import options
-from qloop.controller.cli.summary import describe_status
+from qloop.controller.results.summary import describe_status
 
 
 def command(
@@ -26,7 +26,7 @@ def command(
 ) -> None:
     """Learn from CSV logs or earlier runs, with no device."""
     checked = options.rig_from(rig, settings)
-    from qloop.controller.learn import learn
+    from qloop.controller.sources.learn import learn
 
     result = learn(
         checked,

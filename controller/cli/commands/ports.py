@@ -5,7 +5,7 @@ from qloop.controller.cli import options
 
 def command(as_json: options.JsonOption = False) -> None:
     """List the serial ports, without opening any."""
-    from qloop.drivers.discover import list_ports
+    from qloop.drivers.transport.discover import list_ports
 
     options.show({"ports": list_ports()}, as_json, _describe)
 

@@ -14,7 +14,7 @@ def command(
     as_json: options.JsonOption = False,
 ) -> None:
     """Write a run's curves, traces, maps and faults as one self-contained HTML file."""
-    from qloop.controller.report.report import report
+    from qloop.controller.results.report.report import report
 
     path = report(run, out)
     options.show({"report": str(path), "bytes": path.stat().st_size}, as_json, lambda _: f"Wrote {path}")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from qloop.controller.cli import options
-from qloop.controller.cli.summary import describe_status
+from qloop.controller.results.summary import describe_status
 
 
 def command(
@@ -24,7 +24,7 @@ def command(
     seconds = None if length is None else options.parse_duration(length)
     with options.aside():
         checked = options.rig_from(rig, settings)
-        from qloop.controller.run import run
+        from qloop.controller.runtime.run import run
 
         watch = None
         if sys.stderr.isatty():

@@ -1,9 +1,9 @@
 from qloop.controller.cli import options
-from qloop.controller.cli.summary import describe_status
+from qloop.controller.results.summary import describe_status
 
 
 def command(run: options.RunArgument, as_json: options.JsonOption = False) -> None:
     """Show how a run stands."""
-    from qloop.controller.status import status
+    from qloop.controller.store.status import status
 
     options.show(status(run), as_json, describe_status)

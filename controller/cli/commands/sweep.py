@@ -4,7 +4,7 @@ from typing import Annotated, Any
 import typer
 
 from qloop.controller.cli import options
-from qloop.controller.cli.scorecard import describe_sweep
+from qloop.controller.results.scorecard import describe_sweep
 from qloop.drivers.errors import InputError
 
 
@@ -26,8 +26,8 @@ def command(
     as_json: options.JsonOption = False,
 ) -> None:
     """Learn with many seeds and settings on the simulator, and rank them. The same command resumes."""
+    from qloop.controller.results.sweeps.sweep import sweep
     from qloop.controller.rig.load import parse_value
-    from qloop.controller.sweeps.sweep import sweep
 
     varied: dict[str, list[Any]] = {}
     for each in vary or ():

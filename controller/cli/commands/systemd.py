@@ -23,7 +23,7 @@ def command(
     as_json: options.JsonOption = False,
 ) -> None:
     """Write a systemd unit that runs `qloop serve` with these arguments."""
-    from qloop.controller.run import default_folder
+    from qloop.controller.runtime.run import default_folder
     from qloop.controller.service.connection import Connection
     from qloop.controller.service.serve import check_servable
     from qloop.controller.service.systemd import systemd_unit

@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
 
-from qloop.controller.learning.greedy import Greedy
-from qloop.controller.learning.learner import Values
-from qloop.controller.learning.qfunction import Arrays, QFunction
-from qloop.controller.log import Floats, Log
+from qloop.controller.policy.greedy import Greedy
+from qloop.controller.policy.qfunction import QFunction
+from qloop.controller.rig.actions import Values
 from qloop.controller.rig.schema import Rig
+from qloop.controller.store.arrays import Arrays
+from qloop.controller.store.rows import Floats, Log
 from qloop.sim.plant import Plant
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from qloop.controller.log import FALSE_READING, HEAD, Floats, Log
 from qloop.controller.rig.schema import Rig
+from qloop.controller.store.rows import FALSE_READING, HEAD, Floats, Log
 
 
 class History:

@@ -7,20 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from qloop.controller.learning.greedy import Greedy
-from qloop.controller.learning.learner import Learner, Values
-from qloop.controller.learning.qfunction import (
-    Arrays,
-    Axis,
-    Filters,
-    QFunction,
-    Table,
-    from_text,
-    nest,
-    to_text,
-    unnest,
-)
-from qloop.controller.learning.replay import ReplayLearner
+from qloop.controller.learning.learner import Learner
+from qloop.controller.learning.replay.learner import ReplayLearner
 from qloop.controller.learning.twin.families import family_name, make_family
 from qloop.controller.learning.twin.family import Family, Plan
 from qloop.controller.learning.twin.history import History
@@ -35,9 +23,12 @@ from qloop.controller.learning.twin.referee import (
     falls_far_short,
     moved,
 )
-from qloop.controller.log import FIRST, HEAD, LINKED, Log
-from qloop.controller.rig.actions import to_bits
+from qloop.controller.policy.greedy import Greedy
+from qloop.controller.policy.qfunction import Axis, Filters, QFunction, Table
+from qloop.controller.rig.actions import Values, to_bits
 from qloop.controller.rig.schema import Rig
+from qloop.controller.store.arrays import Arrays, from_text, nest, to_text, unnest
+from qloop.controller.store.rows import FIRST, HEAD, LINKED, Log, Step
 
 WARM_ROWS = 300  # that a new table's filters are run over before it takes control
 GIVE_UP = 1000  # transitions with no twin, after which measured transitions alone decide
@@ -83,26 +74,29 @@ class TwinLearner(Learner):
     def restart(self) -> None:
         self._first = FIRST
         self.family.restart()
-        for pilot in filter(None, (self.measured, self._greedy, self._rival)):
-            pilot.restart()
+        for agent in filter(None, (self.measured, self._greedy, self._rival)):
+            agent.restart()
 
-    def choose(self, values: Values, allowed: int) -> int:
+    def choose(self, values: Values, allowed: int) -> Values:
         self._inputs = values[: -len(self.rig.actuators)]
-        best = self._greedy.choose(values, allowed) if self._greedy else self.actions.safe
+        best = self._greedy.best(values, allowed) if self._greedy else self.actions.safe
         action = self.family.explore(values, allowed, self._steps, self.plan, self._greedy, best)
         self._explored += action != best
         if self.measured is None:
-            return action
+            return self.actions.values[action]
         if self._side != TWIN and self._greedy:  # what the twin knows of the limits still holds
             allowed = allowed & to_bits(self._greedy.preferred) or allowed
         curious = self.measured.choose(values, allowed)
-        return action if self._side == TWIN else self._rival.choose(values, allowed) if self._rival else curious
+        if self._side == TWIN:
+            return self.actions.values[action]
+        return self._rival.choose(values, allowed) if self._rival else curious
 
-    def learn(self, cost: float, action: int, flags: int) -> None:
+    def learn(self, step: Step, outputs: Values) -> None:
+        cost, flags = step.cost, step.flags
         if self.measured:
-            self.measured.learn(cost, action, flags & self._heeded)
+            self.measured.learn(Step.from_flags(step.values, cost, flags & self._heeded), outputs)
             self._heeded = -1
-        self._history.add(flags | self._first, cost, self._inputs + self.actions.values[action])
+        self._history.add(flags | self._first, cost, self._inputs + outputs)
         self._first = 0
         self._steps += flags & LINKED
         if (score := self._rounds.add(cost, flags)) is not None:

@@ -6,8 +6,8 @@ from statistics import fmean, variance
 
 import numpy as np
 
-from qloop.controller.learning.qfunction import QFunction
-from qloop.controller.log import LINKED, TERMINAL, TRUNCATED, Log
+from qloop.controller.policy.qfunction import QFunction
+from qloop.controller.store.rows import LINKED, TERMINAL, TRUNCATED, Log
 
 ROUND = 120  # transitions; with episodes, a round ends with the episode in which it has had this many
 LONGEST = 10 * ROUND

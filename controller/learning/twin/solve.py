@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from qloop.controller.learning.grid import Ints, locate
-from qloop.controller.learning.jit import kernel
-from qloop.controller.learning.qfunction import Axis
-from qloop.controller.log import Floats
+from qloop.controller.kernels.jit import kernel
+from qloop.controller.policy.grid import Ints, locate
+from qloop.controller.policy.qfunction import Axis
+from qloop.controller.store.rows import Floats
 
 GREEDY_SWEEPS = 8  # cheap sweeps of the greedy action alone, between sweeps of every action
 

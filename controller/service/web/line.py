@@ -9,7 +9,7 @@ import time
 from concurrent.futures import Future
 from typing import IO, Any
 
-from qloop.drivers.channel import Channel
+from qloop.drivers.guardian.channel import Channel
 
 FRESH = 0.1  # seconds for which a status serves every client, so that their number costs the loop nothing
 STATUS_WITHIN, CHANGE_WITHIN = 3.0, 8.0

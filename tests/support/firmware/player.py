@@ -1,4 +1,4 @@
-"""Plays tests/wire/vectors.txt against a board. MicroPython runs this file too."""
+"""Plays tests/drivers/wire/vectors.txt against a board. MicroPython runs this file too."""
 
 SENSORS = ["hot", "cold", "c", "d", "e", "a_name_of_thirty_two_characters_"]
 

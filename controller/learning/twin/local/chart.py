@@ -6,8 +6,8 @@ import math
 import numpy as np
 
 from qloop.controller.learning.bins import wrapped
-from qloop.controller.log import Floats
 from qloop.controller.rig.schema import Rig
+from qloop.controller.store.rows import Floats
 
 
 class Chart:

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from qloop.controller.learning import grid
-from qloop.controller.learning.greedy import Greedy
-from qloop.controller.learning.learner import Values
-from qloop.controller.learning.qfunction import Arrays, Filters, QFunction
 from qloop.controller.learning.twin.family import Family, Plan
-from qloop.controller.log import FALSE_READING, FIRST, Floats, Log
-from qloop.controller.rig.actions import Actions
+from qloop.controller.policy import grid
+from qloop.controller.policy.greedy import Greedy
+from qloop.controller.policy.qfunction import Filters, QFunction
+from qloop.controller.rig.actions import Actions, Values
 from qloop.controller.rig.schema import Rig
 from qloop.controller.safety.limits import bounds_of
+from qloop.controller.store.arrays import Arrays
+from qloop.controller.store.rows import FALSE_READING, FIRST, Floats, Log
 
 if TYPE_CHECKING:
     from qloop.controller.learning.twin.local.model import LocalModel

@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 from scipy.spatial import KDTree
 
-from qloop.controller.learning.qfunction import Arrays
 from qloop.controller.learning.twin.local.chart import Chart
-from qloop.controller.log import FIRST, TERMINAL, Floats, Log
 from qloop.controller.rig.schema import Rig
+from qloop.controller.store.arrays import Arrays
+from qloop.controller.store.rows import FIRST, TERMINAL, Floats, Log
 
 NEIGHBOURS = 24
 BATCH = 4096  # states corrected at a time, to bound memory

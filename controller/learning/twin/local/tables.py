@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from qloop.controller.learning.grid import locate
-from qloop.controller.learning.qfunction import Axis, Table
 from qloop.controller.learning.twin.local.model import LocalModel
 from qloop.controller.learning.twin.solve import Transitions
-from qloop.controller.log import Floats
+from qloop.controller.policy.grid import locate
+from qloop.controller.policy.qfunction import Axis, Table
 from qloop.controller.rig.actions import Actions
 from qloop.controller.rig.expression import Expression
 from qloop.controller.rig.schema import Rig
 from qloop.controller.safety.limits import bounds_of
+from qloop.controller.store.rows import Floats
 
 DISCOUNT = 0.99
 MOST_POINTS = 121  # on one axis

@@ -3,13 +3,13 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from qloop.controller.learning.qfunction import Filters, QFunction
 from qloop.controller.learning.twin.process import model
 from qloop.controller.learning.twin.process.goal import Goal
 from qloop.controller.learning.twin.process.limits import limit_table
 from qloop.controller.learning.twin.process.state import Estimator
 from qloop.controller.learning.twin.process.table import Tabulator
 from qloop.controller.learning.twin.process.twin import Twin
+from qloop.controller.policy.qfunction import Filters, QFunction
 from qloop.controller.rig.schema import Rig
 from qloop.controller.safety.limits import bounds_of
 

@@ -4,17 +4,17 @@ from functools import cached_property
 
 import numpy as np
 
-from qloop.controller.learning.greedy import Greedy
-from qloop.controller.learning.learner import Values
-from qloop.controller.learning.qfunction import Arrays
 from qloop.controller.learning.twin.family import Family, Plan
 from qloop.controller.learning.twin.process.goal import goals_of
 from qloop.controller.learning.twin.process.model import GAIN
 from qloop.controller.learning.twin.process.plant import TwinPlant
 from qloop.controller.learning.twin.process.probe import Hints, Prober
 from qloop.controller.learning.twin.process.twin import Twin
-from qloop.controller.log import Floats, Log
+from qloop.controller.policy.greedy import Greedy
+from qloop.controller.rig.actions import Values
 from qloop.controller.rig.schema import Rig
+from qloop.controller.store.arrays import Arrays
+from qloop.controller.store.rows import Floats, Log
 from qloop.sim.plant import Plant
 
 FIRST_FIT = 40

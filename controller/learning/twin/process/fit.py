@@ -8,12 +8,12 @@ import numpy as np
 from scipy.optimize import leastsq
 from scipy.signal import lfilter
 
-from qloop.controller.learning.grid import Ints
 from qloop.controller.learning.twin.process import model
 from qloop.controller.learning.twin.process.guess import DELAYS, guesses, stages
 from qloop.controller.learning.twin.process.model import Response
 from qloop.controller.learning.twin.process.record import Record
-from qloop.controller.log import Floats
+from qloop.controller.policy.grid import Ints
+from qloop.controller.store.rows import Floats
 
 # In fitting, readings correct the twin so weakly that each prediction runs free for several periods, unless one
 # of these corrections leaves less than DISTURBED of the misfit.

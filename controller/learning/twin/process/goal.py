@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from qloop.controller.log import Floats
 from qloop.controller.rig.schema import Rig
+from qloop.controller.store.rows import Floats
 
 SAMPLES = 24
 MOST_TERMS = 2

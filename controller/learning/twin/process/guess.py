@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 from qloop.controller.learning.twin.process import model
 from qloop.controller.learning.twin.process.model import Response
 from qloop.controller.learning.twin.process.record import Record
-from qloop.controller.log import Floats
+from qloop.controller.store.rows import Floats
 
 DELAYS = (*range(11), 12, 14, 17, 20, 24, 28, 33, 39, 46, 54, 64)
 _LAGS = (0.5, 1.5, 4.0, 10.0, 25.0, 60.0)

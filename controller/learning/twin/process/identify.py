@@ -11,8 +11,8 @@ from qloop.controller.learning.twin.process.guess import blank
 from qloop.controller.learning.twin.process.model import Response
 from qloop.controller.learning.twin.process.record import RUN_IN, Record, knots_of, padded
 from qloop.controller.learning.twin.process.twin import Twin
-from qloop.controller.log import FALSE_READING, FIRST, Floats, Log
 from qloop.controller.rig.schema import Rig
+from qloop.controller.store.rows import FALSE_READING, FIRST, Floats, Log
 
 FEWEST_ROWS = 20
 CONVINCING = 12.0  # how much better than no response at all the first twin must score

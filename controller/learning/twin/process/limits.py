@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from qloop.controller.learning.qfunction import Axis, Table
 from qloop.controller.learning.twin.process import model
 from qloop.controller.learning.twin.process.state import Estimator, combination, number
 from qloop.controller.learning.twin.process.twin import Twin
-from qloop.controller.log import Floats
+from qloop.controller.policy.qfunction import Axis, Table
 from qloop.controller.rig.actions import Actions
+from qloop.controller.rig.periods import ticks
 from qloop.controller.rig.schema import Actuator, Rig
 from qloop.controller.safety.limits import Bound
-from qloop.controller.safety.rules import ticks
+from qloop.controller.store.rows import Floats
 
 HORIZONS = 5
 BINS = 32

@@ -16,9 +16,9 @@ from numba.extending import register_jitable
 from numpy.polynomial import polynomial
 from numpy.typing import NDArray
 
-from qloop.controller.learning.grid import Ints
-from qloop.controller.learning.jit import kernel
-from qloop.controller.log import Floats
+from qloop.controller.kernels.jit import kernel
+from qloop.controller.policy.grid import Ints
+from qloop.controller.store.rows import Floats
 
 # The columns of `Response.body`: end stops, the coefficients of two polynomials in y − ½, and whether a log
 # begins with lags full enough to hold its first reading (1, a device at work) or with empty ones (0).

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from qloop.controller.learning.grid import Ints
-from qloop.controller.learning.jit import kernel
+from qloop.controller.kernels.jit import kernel
 from qloop.controller.learning.twin.process import model
 from qloop.controller.learning.twin.process.record import place
 from qloop.controller.learning.twin.process.twin import Twin
-from qloop.controller.log import Floats
+from qloop.controller.policy.grid import Ints
+from qloop.controller.store.rows import Floats
 
 
 @kernel

@@ -4,10 +4,9 @@ import random
 from dataclasses import dataclass
 from typing import TypedDict
 
-from qloop.controller.learning.greedy import Greedy
-from qloop.controller.learning.learner import Values
 from qloop.controller.learning.twin.process.goal import Goal
-from qloop.controller.rig.actions import Actions
+from qloop.controller.policy.greedy import Greedy
+from qloop.controller.rig.actions import Actions, Values
 from qloop.controller.rig.schema import Rig
 
 QUIET = 4  # steps with safe outputs, to see the device at rest

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qloop.controller.learning.twin.process.model import KNOTS, Response, follow
-from qloop.controller.log import FALSE_READING, FIRST, LINKED, Floats, Log
 from qloop.controller.rig.schema import Actuator
+from qloop.controller.store.rows import FALSE_READING, FIRST, LINKED, Floats, Log
 
 LONGEST_GAP = 30  # periods that are bridged by supposing that the outputs were held
 ALL = slice(None)

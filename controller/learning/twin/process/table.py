@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from qloop.controller.learning.qfunction import Axis, Table
 from qloop.controller.learning.twin.process import model
 from qloop.controller.learning.twin.process.goal import Goal, cost_of, side_terms, usual_values
 from qloop.controller.learning.twin.process.state import Estimator, combination, number
 from qloop.controller.learning.twin.process.twin import Twin
 from qloop.controller.learning.twin.solve import Transitions
-from qloop.controller.log import Floats
+from qloop.controller.policy.qfunction import Axis, Table
+from qloop.controller.rig.periods import ticks
 from qloop.controller.rig.schema import Rig
-from qloop.controller.safety.rules import ticks
+from qloop.controller.store.rows import Floats
 
 MOST_TRANSITIONS = 150_000
 TOLERANCE = 1e-4

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qloop.controller.learning.qfunction import Arrays, from_text, to_text
 from qloop.controller.learning.twin.process import model
 from qloop.controller.learning.twin.process.model import Response
 from qloop.controller.learning.twin.process.record import Record, knots_of, padded, place
-from qloop.controller.log import Floats, Log
 from qloop.controller.rig.schema import Rig
+from qloop.controller.store.arrays import Arrays, from_text, to_text
+from qloop.controller.store.rows import Floats, Log
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-// The board of tests/wire/vectors.txt. Tests reach its sensors and outputs through these two arrays.
+// The board of tests/drivers/wire/vectors.txt. Tests reach its sensors and outputs through these two arrays.
 #include <Qloop.h>
 
 volatile float sensed[6], applied[2] = {-1, -1};

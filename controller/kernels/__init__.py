@@ -1,0 +1,1 @@
+"""Compiling the arithmetic that runs at every tick."""

@@ -1,0 +1,47 @@
+"""The one way that kernels are compiled."""
+
+import sys
+import zlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use and cache on disk, in the user's cache folder if the package is read-only."""
+    function.__qualname__ += f"_{_digest(function.__module__):08x}"
+    return cast(Function, numba.njit(cache=True)(function))
+
+
+def bound(function: Function, *arguments: object) -> Function:
+    """A kernel for exactly the types of these arguments. It skips the look at their types that costs most of a call."""
+    return cast(Function, cast(Any, function).compile(tuple(map(numba.typeof, arguments))))
+
+
+@cache
+def _digest(name: str) -> int:
+    """A checksum of a module's source, and of the kernels and constants that it has taken from others.
+
+    numba checks a cached kernel against its own file alone, so after an upgrade it would go on running old copies
+    of those. With the checksum in its name, it is compiled again.
+    """
+    module = sys.modules[name]
+    digest = zlib.crc32(Path(str(module.__file__)).read_bytes())
+    for key, value in list(vars(module).items()):
+        source = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
+        if isinstance(value, int | float):
+            digest = zlib.crc32(f"{key}={value!r}".encode(), digest)
+        elif source != name and str(source).startswith("qloop.") and _is_code(value):
+            digest = zlib.crc32(_digest(source).to_bytes(4), digest)
+    return digest
+
+
+def _is_code(value: object) -> bool:
+    """Whether compiled code can depend on it: a kernel, a module, or the layout of a named tuple."""
+    return isinstance(value, ModuleType) or type(value).__module__.startswith("numba") or hasattr(value, "_fields")

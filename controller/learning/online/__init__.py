@@ -1,0 +1,1 @@
+"""The `online` method: each transition updates Q once."""

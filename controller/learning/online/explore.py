@@ -1,0 +1,49 @@
+"""How model-free Q-learning chooses its actions: ε-greedy or softmax."""
+
+import math
+
+from qloop.controller.kernels.jit import kernel
+from qloop.controller.learning.entries import FIXED, SOFTMAX, Record, Records
+
+LEAST_EPSILON = 0.05  # so that every pair goes on being visited
+PATIENCE = 10  # visits to a state after which ε begins to fall, as 1/√visits
+
+
+@kernel
+def weigh(table: Records, scheme: Record, x: int) -> None:
+    """Set the `chance` of each action in state x. Actions that tie get equal chances."""
+    if scheme.exploration == FIXED:
+        return
+    best, worst, visits, choices, ties = math.inf, -math.inf, 0.0, 0, 0
+    for u in range(table.shape[1]):
+        entry = table[x, u]
+        if entry.allowed:
+            ties = 1 if entry.q < best else ties + (entry.q == best)
+            best, worst, visits, choices = min(best, entry.q), max(worst, entry.q), visits + entry.visits, choices + 1
+    epsilon = scheme.epsilon if scheme.epsilon >= 0 else max(LEAST_EPSILON, 1 / math.sqrt(1 + visits / PATIENCE))
+    if scheme.exploration != SOFTMAX or ties == choices:
+        wander, follow = epsilon / choices, (1 - epsilon) / ties
+        for u in range(table.shape[1]):
+            table[x, u].chance = table[x, u].allowed * (wander + follow * (table[x, u].q == best))
+        return
+    # With no temperature given, the worst action is ε times as likely as the best, whatever the costs' scale.
+    coldness = 1 / scheme.temperature if scheme.temperature else -math.log(max(epsilon, 1e-300)) / (worst - best)
+    total = 0.0
+    for u in range(table.shape[1]):
+        table[x, u].chance = math.exp(coldness * (best - table[x, u].q)) if table[x, u].allowed else 0.0
+        total += table[x, u].chance
+    for u in range(table.shape[1]):
+        table[x, u].chance /= total
+
+
+@kernel
+def explore(table: Records, scheme: Record, x: int, die: float) -> int:
+    """An allowed action in state x, given a uniform random number."""
+    weigh(table, scheme, x)
+    chosen = 0
+    for u in range(table.shape[1]):
+        if table[x, u].chance > 0:
+            chosen, die = u, die - table[x, u].chance
+            if die < 0:
+                break
+    return chosen

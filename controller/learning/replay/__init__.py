@@ -1,0 +1,1 @@
+"""The `replay` method: Q follows the sample mean of every transition."""

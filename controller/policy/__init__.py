@@ -1,0 +1,1 @@
+"""A frozen policy as data, and running it."""

@@ -1,0 +1,175 @@
+"""A run's frozen policy beside baselines, on the simulator, the twin or the device."""
+
+import math
+import sys
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, Literal
+
+from qloop.controller.learning.twin.families import family_name
+from qloop.controller.policy.agent import Agent, Constant
+from qloop.controller.policy.frozen import stored_function
+from qloop.controller.policy.greedy import Greedy
+from qloop.controller.results.evaluation.baselines import Gains, Pairing, Pid, Thermostat, is_switch
+from qloop.controller.results.evaluation.scores import compare, measure_of, score
+from qloop.controller.results.evaluation.trials import Model, Schedule, Trial, measure, simulate
+from qloop.controller.results.evaluation.tuning import pair, tune
+from qloop.controller.results.summary import duration
+from qloop.controller.rig.load import load_rig
+from qloop.controller.rig.periods import ticks
+from qloop.controller.rig.schema import Rig
+from qloop.controller.runtime.devices import Say, open_device, open_simulator, with_port
+from qloop.controller.runtime.host import awake
+from qloop.controller.runtime.stored_twin import twin_plant
+from qloop.controller.store.match import differences
+from qloop.controller.store.reader import RunPath, RunReader
+from qloop.drivers.device import Device
+from qloop.drivers.errors import InputError, SafetyTrip
+from qloop.drivers.plugins import is_reference
+from qloop.sim.device import SimDevice
+
+Place = Literal["simulator", "twin", "device"]
+
+
+def evaluate(
+    run: RunPath,
+    *,
+    on: Place | None = None,
+    port: str | None = None,
+    device: Device | None = None,
+    trials: int | None = None,
+    steps: int | None = None,
+    seconds: float | None = None,
+    seed: int = 0,
+    threshold: float | None = None,
+    baselines: bool = True,
+    overrides: Mapping[str, Any] | None = None,
+    say: Say = lambda text: print(text, file=sys.stderr),
+) -> dict[str, Any]:
+    """Score the policy over `trials` trials, each of `steps` or `seconds`. The run is only read.
+
+    A run is scored `on` its simulator if it was simulated, and otherwise on its twin. Hardware is used only if
+    `port` or `device` is given, never the port that the run remembers; `device` is closed afterwards. "passed"
+    says whether the policy met `threshold`, the most cost or the least reward, without a trip.
+    """
+    with ExitStack() as stack:
+        if device:
+            stack.enter_context(device)
+        with RunReader(run) as reader:
+            rig, facts, function = _rig_for(reader.rig, overrides), reader.facts, stored_function(reader)
+        if seconds is not None and (steps is not None or not 0 < seconds < math.inf):
+            raise InputError("give either --steps or --for, and more than 0")
+        if threshold is not None and not math.isfinite(threshold):
+            raise InputError(f"the threshold is {threshold}; give a finite number")
+        models = stand_ins(rig, run)
+        on = _place(rig, run, models, on, port is not None or device is not None, facts["simulated"] is not False)
+        if on == "device" and facts["trip"]:
+            raise SafetyTrip(f"{run} has tripped: {facts['trip']}. Once the cause is mended: qloop clear {run}")
+        steps = steps if seconds is None else ticks(seconds, rig.period)
+        schedule = Schedule.of(rig, trials, steps, seed, on == "device")
+        agents: dict[str, Agent] = {"policy": Greedy(rig, function)}
+        pid = _add_baselines(agents, rig, models, on, seed) if baselines else None
+        results: dict[str, list[Trial]] = {}
+        if on == "device":
+            rig = with_port(rig, port)
+            device = device or stack.enter_context(open_device(rig))
+            if not device.clock.virtual:
+                stack.enter_context(awake())
+            each = (schedule.trials + (not schedule.episodic)) * schedule.steps * rig.period
+            for name, agent in agents.items():
+                say(f"Running the device under {name!r}, for up to {duration(each)}.")
+                results[name] = _on_device(rig, device, name, agent, schedule)
+        else:
+            results = {name: simulate(rig, models[on], agent, schedule) for name, agent in agents.items()}
+    scores = {name: score(rig, own, schedule) for name, own in results.items()}
+    mean, lower = scores["policy"]["mean"], rig.cost is not None
+    met = threshold is None or (not scores["policy"]["trips"] and (mean <= threshold if lower else mean >= threshold))
+    return {
+        "run": str(run),
+        "rig": rig.name,
+        "on": on,
+        "simulated": device.simulated if device else True,
+        "trials": schedule.trials,
+        "trial_steps": schedule.steps,
+        "trial_seconds": schedule.steps * rig.period,
+        "episodic": schedule.episodic,
+        "measure": measure_of(rig, schedule),
+        "better": "lower" if lower else "higher",
+        "units": {name: rig.unit(name) for name in rig.names},
+        "scores": scores,
+        "against": {name: compare(results["policy"], results[name], schedule) for name in list(results)[1:]},
+        "pid": pid,
+        "threshold": threshold,
+        "passed": met,
+    }
+
+
+def _rig_for(stored: Rig, overrides: Mapping[str, Any] | None) -> Rig:
+    """The run's rig, with no port and no falling back: where it runs is for the caller to say."""
+    rig = load_rig(stored, overrides)
+    if changes := list(differences(stored, rig, simulated=False)):
+        raise InputError(f"the policy does not fit that rig: {'; '.join(changes[:3])}. Leave that --set out")
+    if rig.device.port != stored.device.port:
+        raise InputError("name a port with --port, not with --set")
+    return rig.model_copy(update={"device": rig.device.model_copy(update={"port": None, "fallback": None})})
+
+
+def stand_ins(rig: Rig, run: RunPath) -> dict[Place, Model]:
+    """What can stand in for the device, the twin first."""
+    models: dict[Place, Model] = {}
+    with RunReader(run) as reader:
+        if rig.cost_expression and reader.arrays("learner", "twin/*"):
+            models["twin"] = partial(SimDevice, rig.spec, twin_plant(run))
+    if rig.sim:
+        models["simulator"] = partial(open_simulator, rig)
+    return models
+
+
+def _place(rig: Rig, run: RunPath, models: dict[Place, Model], on: Place | None, given: bool, simulated: bool) -> Place:
+    if given and on not in (None, "device"):
+        raise InputError("give only one of --sim, --twin and --port")
+    if given or on == "device":
+        if not given and not is_reference(rig.device.driver):
+            raise InputError("name the device's port with --port; the one that the run used is never opened unasked")
+        return "device"
+    if on is None:
+        on = "simulator" if "twin" not in models or (simulated and rig.sim) else "twin"
+    if on not in models:
+        cures = [{"twin": "--twin", "simulator": "--sim"}[place] for place in models]
+        raise InputError(f"{run} has no {on} to be scored on; use {' or '.join([*cures, '--port'])}")
+    return on
+
+
+def _add_baselines(
+    agents: dict[str, Agent], rig: Rig, models: dict[Place, Model], on: Place, seed: int
+) -> dict[str, Any] | None:
+    """Returns how the PID was tuned, if there is one."""
+    # A local twin takes a minute to tune on, and cannot do better than the simulator that is to be the judge.
+    place = on if on == "simulator" and family_name(rig) == "local" else next(iter(models), None)
+    pairings = pair(rig, models[place]) if place and rig.tracked else []
+    if not (place and pairings):
+        agents["nothing"] = Constant(tuple(rig.spec.safe.values()))
+        return None
+    gains = tune(rig, models[place], pairings, seed)
+    agents |= {"pid": Pid(rig, pairings, gains), "thermostat": Thermostat(rig, pairings)}
+    return {
+        "tuned_on": place,
+        "between_levels": not all(is_switch(rig.actuators[it.actuator]) for own in pairings for it in own.levers),
+        "loops": [_loop(rig, *both) for both in zip(pairings, gains, strict=True)],
+    }
+
+
+def _loop(rig: Rig, pairing: Pairing, gains: Gains) -> dict[str, Any]:
+    """One loop's tuning, with the gain in its first actuator's unit."""
+    name, lowering, raising = pairing.levers[0]
+    safe = rig.actuators[name].safe
+    kp = gains.kp * (raising - safe or safe - lowering)
+    return {"sensor": pairing.sensor, "actuators": [it.actuator for it in pairing.levers], **gains._asdict(), "kp": kp}
+
+
+def _on_device(rig: Rig, device: Device, name: str, agent: Agent, schedule: Schedule) -> list[Trial]:
+    try:
+        return measure(rig, device, agent, schedule)
+    except SafetyTrip as trip:
+        raise SafetyTrip(f"safety trip under {name}: {trip}. The outputs are safe, and the evaluation ends") from None

@@ -1,0 +1,1 @@
+"""The loop, and all that it takes to run one on a device."""

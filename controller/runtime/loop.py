@@ -1,0 +1,195 @@
+"""The one loop. It runs unchanged on hardware and on simulators, for learning, serving and evaluating."""
+
+import math
+import operator
+import sys
+from collections import deque
+from collections.abc import Callable, Mapping
+
+from qloop.controller.policy.agent import Agent
+from qloop.controller.rig.actions import Actions, Values
+from qloop.controller.rig.schema import Rig
+from qloop.controller.rig.setpoints import Setpoints
+from qloop.controller.rig.task import Task
+from qloop.controller.runtime.readiness import await_ready
+from qloop.controller.runtime.ticker import Ticker
+from qloop.controller.safety.gate import Gate
+from qloop.controller.safety.limits import require_limits
+from qloop.controller.store.recorder import Recorder
+from qloop.controller.store.rows import LONG_GAP, Step
+from qloop.drivers.device import Device
+from qloop.drivers.errors import DeviceError, Glitch, SafetyTrip
+
+MOST_SPOILT = 100  # ticks in a row lost to overruns or glitches
+
+
+class Loop:
+    """One device under control. Other threads may read its attributes, and call `post` and `stop`.
+
+    After `sense`, `step` describes the tick, and `gate.allowed` the choice.
+    """
+
+    def __init__(self, rig: Rig, device: Device, recorder: Recorder, seed: int = 0) -> None:
+        if not device.simulated:
+            require_limits(rig)
+        self.rig, self.device, self.recorder = rig, device, recorder
+        self.actions = Actions(rig)
+        self.gate = Gate(rig, self.actions, habits=recorder.habits, exact=device.simulated and bool(rig.environment))
+        self.task = Task(rig)
+        self.setpoints = Setpoints(rig, seed)
+        self.ticker = Ticker(device, rig.period, self._attend)
+        self.steps = self.ticks = self.overruns = self.glitches = 0
+        self.step = Step(())
+        self.stopping = False
+        self._errands: deque[Callable[[], object]] = deque()
+        self._pick = _picker(list(rig.sensors))
+        self._realtime = not device.clock.virtual
+        self._offset = recorder.time - device.clock.now()
+        self._inputs: Values = ()  # the readings, and the setpoints from now on
+        self._targets = self.setpoints.values
+        self._first, self._linked = True, False  # what the next step will be
+        self._age = self._spoilt = 0  # ticks of this episode; ticks in a row that were lost
+
+    def run(self, agent: Agent, steps: int = sys.maxsize, seconds: float = math.inf) -> None:
+        """Control the device for so many transitions or seconds of its time, or until `stop`. Ends safe."""
+        try:
+            agent.foresee(self.setpoints.ahead)
+            self.reset()
+            last, deadline = self.steps + steps, self.ticker.due + seconds - self.rig.period / 2
+            while self.steps < last and (step := self.sense()):
+                if step.first:
+                    agent.restart()
+                if self.ticker.due >= deadline:
+                    last = self.steps
+                if step.false_reading:
+                    self.drive(self.gate.outputs)
+                else:
+                    wanted = agent.choose(step.values, self.gate.allowed)
+                    agent.learn(step, self.drive(wanted, self.steps >= last))
+                if self.gate.trip:
+                    raise SafetyTrip(self.gate.trip)
+                if step.ended and self.steps < last:
+                    self.reset()
+        finally:
+            self.release()
+
+    def sense(self) -> Step | None:
+        """Wait for the next tick and judge its readings. None if the loop was stopped instead."""
+        if (readings := self._observe()) is None:
+            return None
+        device, gate, task = self.device, self.gate, self.task
+        # The period that has just ended is costed against the setpoints that held during it.
+        past = readings + self._targets + gate.outputs
+        self.ticks += 1
+        if self.ticks >= self.setpoints.next_move:
+            self.setpoints.move(self.ticks)
+        self._targets = self.setpoints.values
+        self._inputs = readings + self._targets
+        step = Step(self._inputs + gate.outputs)
+        step.first, step.truncated = self._first, self._age >= task.steps or device.truncated
+        if gate.inspect(readings, self._targets, device.mask):
+            step.limited, step.linked = gate.limited, self._linked
+            step.terminal = bool(device.terminated or (task.done and self._age and task.done(past)))
+            self._first, self._linked = False, True
+        else:
+            step.false_reading, self._linked = True, False
+        if step.linked:
+            step.cost = task.cost(past) if task.cost else -device.reward
+            self.steps, self._spoilt = self.steps + 1, 0
+        if (step.limited and not self.step.limited) or (step.false_reading and not self.step.false_reading):
+            self.recorder.event("limit" if step.limited else "false reading", gate.remark)
+        self._age += 1
+        self.step = step
+        return step
+
+    def drive(self, wanted: Values, last: bool = False) -> Values:
+        """Pass outputs through the gate, apply what it lets through and record the tick. Returns what was applied."""
+        gate, recorder, step = self.gate, self.recorder, self.step
+        allowed = gate.allowed
+        outputs = gate.shut() if last or step.ended or gate.trip else gate.admit(wanted)
+        try:
+            self.device.act(self.actions.named(outputs))
+            if self._realtime and self.ticker.overdue():
+                self._miss(0)
+        except Glitch as glitch:
+            self._glitch(glitch)
+        finally:
+            head = (self.ticker.due + self._offset, step.flags, recorder.codes[allowed], step.cost)
+            recorder.rows.append(recorder.pack(*(head + self._inputs + gate.outputs)))
+        return outputs
+
+    def reset(self) -> None:
+        """Begin an episode: make the outputs safe, reset the device, and wait until it is ready."""
+        self.gate.shut()
+        self.device.reset()
+        if self.task.ready or self.task.episode.ask:
+            await_ready(self.rig, self.task, self.device, self.ticker, self.setpoints.values, self.recorder.event)
+        self.gate.restart()
+        self.ticker.restart()
+        self._first, self._linked, self._age = True, False, 0
+
+    def release(self) -> None:
+        """Apply the safe outputs now, between ticks. The step under way is not learned."""
+        self._linked = False
+        self.recorder.time = self.ticker.due + self._offset + self.rig.period
+        try:
+            self.device.act(self.actions.named(self.gate.shut()))
+        except DeviceError as error:
+            self.recorder.event("link", f"could not command the safe outputs: {error}")
+
+    def post(self, errand: Callable[[], object]) -> None:
+        """Have the loop's thread do something between steps, within a tenth of a second."""
+        self._errands.append(errand)
+
+    def stop(self) -> None:
+        self.stopping = True
+
+    def _observe(self) -> Values | None:
+        """The readings of the next tick that no glitch spoils."""
+        while not (self._errands or self.stopping) or self._attend():
+            try:
+                if missed := self.ticker.wait():
+                    if missed < 0:
+                        break
+                    self._miss(missed)
+                readings = self._pick(self.device.observe())
+            except Glitch as glitch:
+                self._glitch(glitch)
+                continue
+            if self._realtime and self.ticker.overdue():
+                self._linked = False
+            return readings
+        return None
+
+    def _attend(self) -> bool:
+        while self._errands:
+            self._errands.popleft()()
+        return not self.stopping
+
+    def _miss(self, missed: int) -> None:
+        """Ticks were skipped or, if none were, this one's outputs came too late."""
+        self.overruns += missed or 1
+        self.recorder.event("overrun", f"missed {missed} tick(s)" if missed else "the outputs came late")
+        if missed > LONG_GAP:
+            self._first = True
+            self.gate.restart()
+        self._spoil(f"each step takes longer than half the period of {self.rig.period:g} s; lengthen it")
+
+    def _glitch(self, glitch: Glitch) -> None:
+        self.glitches += 1
+        self.recorder.event("glitch", str(glitch))
+        self.release()
+        self._spoil(str(glitch))
+
+    def _spoil(self, cause: str) -> None:
+        self._linked = False
+        self._spoilt += 1
+        if self._spoilt >= MOST_SPOILT:
+            raise DeviceError(f"{self._spoilt} steps in a row were lost: {cause}")
+
+
+def _picker(names: list[str]) -> Callable[[Mapping[str, float]], Values]:
+    if len(names) > 1:
+        return operator.itemgetter(*names)
+    (name,) = names
+    return lambda readings: (readings[name],)

@@ -1,0 +1,167 @@
+"""A learner and its run, open together: resuming, snapshots and the trip latch."""
+
+import math
+import platform
+import sys
+import time
+from contextlib import ExitStack
+from dataclasses import asdict
+from importlib.metadata import version
+
+from qloop.controller.learning.bins import binned_state
+from qloop.controller.learning.methods import make_learner
+from qloop.controller.policy.agent import Agent
+from qloop.controller.rig.schema import Rig
+from qloop.controller.runtime.loop import Loop
+from qloop.controller.runtime.stored_twin import prior_for
+from qloop.controller.safety.symptoms import Habits
+from qloop.controller.store.arrays import nest
+from qloop.controller.store.match import differences
+from qloop.controller.store.reader import RunPath, RunReader
+from qloop.controller.store.rows import Log
+from qloop.controller.store.writer import RunWriter, rig_data
+from qloop.drivers.closing import Closing
+from qloop.drivers.device import Device
+from qloop.drivers.errors import DeviceError, InputError, SafetyTrip
+
+# A snapshot is due after either of these, each longer for a larger one. The first spares an SD card; the second
+# bounds the rows that a restart has to learn again.
+SNAPSHOT_SECONDS, BYTES_PER_SECOND = 2.0, 50_000
+SNAPSHOT_ROWS, BYTES_PER_ROW = 50_000, 200
+FEWEST_ROWS = 120  # between the snapshots of a run that is no longer young
+
+
+class Session(Closing):
+    """Opens a run for writing, and gives it a learner that has learned from every row in it."""
+
+    def __init__(self, rig: Rig, out: RunPath, seed: int = 0) -> None:
+        if seed < 0:
+            raise InputError(f"the seed is {seed}; it must be 0 or more")
+        self.rig = rig
+        self.loop: Loop | None = None
+        self._mark = (time.monotonic(), 0, 0)  # of the last snapshot: when, at which row, and its bytes
+        with ExitStack() as stack:
+            binned_state(rig)  # refuses a table that is too large, before there is a folder to clear up
+            self.store = RunWriter(out, rig)
+            stack.callback(self.store.close)
+            self.seed = seed + (self.store.count << 32)  # a continued run does not repeat its own beginning
+            self._resume(stack)
+            self.store.before_flush, self.store.after_flush = self._make_way, self._ask_for_snapshot
+            stack.callback(self._last_snapshot)
+            self._stack = stack.pop_all()
+
+    def attach(self, device: Device) -> Loop:
+        """A loop that records to this run. Simulated and measured transitions never share one."""
+        self.require_clear()
+        self._admit(device.simulated)
+        self.learner.prepare(not device.clock.virtual)
+        self.loop = Loop(self.rig, device, self.store, self.seed)
+        if self._mark[0] == math.inf:  # an earlier loop ended before it took the snapshot asked of it
+            self.snapshot()
+        return self.loop
+
+    def control(
+        self, loop: Loop, steps: int = sys.maxsize, seconds: float = math.inf, agent: Agent | None = None
+    ) -> None:
+        """Run the loop, by default with the learner. A fault is recorded, and a trip latched."""
+        try:
+            loop.run(agent or self.learner, steps, seconds)
+        except SafetyTrip as trip:
+            self.latch(str(trip))
+            raise SafetyTrip(f"safety trip: {trip}. {self._how_to_clear}") from None
+        except DeviceError as error:
+            self.store.event("link", str(error))
+            raise
+        finally:
+            self.store.put(overruns=self.store.facts.get("overruns", 0) + loop.overruns)
+            loop.overruns = 0
+
+    def absorb(self, log: Log, simulated: bool) -> None:
+        """Add rows from elsewhere to the run, and learn from them."""
+        self._admit(simulated)
+        self.store.extend(log)
+        self.learner.absorb(log)
+
+    def adopt(self, run: RunPath) -> None:
+        """Give the learner another run's twin as a prior."""
+        self.learner.adopt(prior_for(self.rig, run))
+        self.store.event("prior", f"started from the twin of {run}")
+
+    def latch(self, reason: str) -> None:
+        """Record a trip, on disk before this returns. The first reason stands until it is cleared."""
+        if not self.store.facts["trip"]:
+            self.store.event("trip", reason)
+            self.store.put(trip=reason)
+            self.store.flush()
+
+    def require_clear(self) -> None:
+        if self.store.facts["trip"]:
+            raise SafetyTrip(f"{self.store.path} has tripped: {self.store.facts['trip']}. {self._how_to_clear}")
+
+    def snapshot(self) -> None:
+        """Save the learner and its policy. Call it between steps, on the loop's thread."""
+        arrays = nest("learner", self.learner.snapshot()) | nest("policy", self.learner.freeze().to_arrays())
+        self.store.put(habits={name: asdict(habits) for name, habits in self.store.habits.items()})
+        self.store.put_snapshot(arrays, self.learner.describe())
+        self._mark = (time.monotonic(), self.store.count, sum(array.nbytes for array in arrays.values()))
+
+    def close(self) -> None:
+        self._stack.close()
+
+    @property
+    def _how_to_clear(self) -> str:
+        return f"The outputs are safe. Once the cause is mended: qloop clear {self.store.path}"
+
+    def _admit(self, simulated: bool) -> None:
+        if self.store.count and self.store.facts["simulated"] != simulated:
+            has, gets = ("measured", "simulated") if simulated else ("simulated", "measured")
+            raise InputError(
+                f"{self.store.path} holds {has} transitions, and these would be {gets}; "
+                "they never share a run, so choose another --out"
+                + ("" if simulated else f", with --prior {self.store.path} to start from its twin")
+            )
+        if self.store.facts["simulated"] != simulated:
+            self.store.put(simulated=simulated)
+
+    def _resume(self, stack: ExitStack) -> None:
+        with RunReader(self.store.path) as reader:
+            changes = list(differences(reader.rig, self.rig, bool(reader.facts["simulated"])))
+            if changes and reader.rows:
+                raise InputError(
+                    f"{reader.path} was made with another rig: {'; '.join(changes[:3])}. Choose another --out, "
+                    f"or relearn from its log: qloop learn RIG {reader.path} --out NEW"
+                )
+            self.store.habits = {name: Habits(**it) for name, it in reader.facts.get("habits", {}).items()}
+            self.learner = make_learner(self.rig, self.seed)
+            stack.callback(self.learner.close)
+            if not changes and (arrays := reader.arrays("learner")):
+                self.learner.restore(arrays)
+            learned = reader.facts["snapshot"]
+            if learned < reader.rows:
+                self.learner.absorb(reader.log(max(0, learned - 1)))
+        self.learner.announce = self.store.event
+        self.store.put(rig=rig_data(self.rig), method=self.rig.method, version=version("qloop"))
+        libraries = {name: sys.modules[name].__version__ for name in ("numpy", "numba")}
+        self.store.put(versions={"Python": platform.python_version(), **libraries})
+        self.snapshot()
+
+    def _make_way(self) -> None:
+        """A loop that never sleeps starves the writer of the GIL, and slows itself by doing so. It can wait."""
+        if (loop := self.loop) and loop.device.clock.virtual:
+            loop.post(self.store.await_flush)
+
+    def _ask_for_snapshot(self) -> None:
+        when, row, size = self._mark
+        fresh = self.store.count - row
+        overdue = time.monotonic() - when > SNAPSHOT_SECONDS + size / BYTES_PER_SECOND
+        if (
+            (loop := self.loop)
+            and fresh > min(row // 20, FEWEST_ROWS)
+            and (overdue or fresh > SNAPSHOT_ROWS + size / BYTES_PER_ROW)
+        ):
+            self._mark = (math.inf, sys.maxsize, size)  # asked; not again until it is taken
+            loop.post(self.snapshot)
+
+    def _last_snapshot(self) -> None:
+        self.loop = None
+        self.snapshot()

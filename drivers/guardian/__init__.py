@@ -1,0 +1,1 @@
+"""A process that makes a device safe when its controller cannot."""

@@ -1,0 +1,1 @@
+"""Drivers for devices that take and print lines of text."""

@@ -1,0 +1,1 @@
+"""Ports, and what the drivers on them share."""
