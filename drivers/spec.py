@@ -1,5 +1,6 @@
 """What a driver is told about its device: the parts of a rig file that concern hardware."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,8 @@ from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, StrictFl
 from qloop.drivers.addresses import ActuatorAddress, ForeignOptions, SensorAddress
 from qloop.drivers.section import Section
 from qloop.drivers.wire.keys import ActuatorPin, BoardOptions, SensorPin
+
+RANGE_STEPS = 4  # between the levels that stand for a range: off, full, and enough between to hold a target
 
 
 def _rising(ends: tuple[float, float]) -> tuple[float, float]:
@@ -52,9 +55,35 @@ class SensorSpec(SensorPin, SensorAddress):
 
 
 class ActuatorSpec(ActuatorPin, ActuatorAddress):
+    """Takes one of the levels listed, or any output in its `range`."""
+
     unit: str = ""
-    levels: Values
+    listed: Values | None = Field(None, alias="levels")
+    range: Range | None = None
     safe: StrictFloat
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.listed is None) == (self.range is None):
+            raise ValueError("give either levels = [...] or range = [low, high]")
+        if self.range and not self.range[0] <= self.safe <= self.range[1]:
+            raise ValueError(f"safe = {self.safe:g} is outside range = {list(self.range)}; change one of them")
+        return self
+
+    @property
+    def levels(self) -> tuple[float, ...]:
+        """Those listed; or, for whatever needs a few, even steps from the safe output to each end of the range."""
+        if self.range is None:
+            return self.listed or ()
+        low, high = self.range
+        levels = {self.safe}
+        for end in self.range:
+            steps = math.ceil(RANGE_STEPS * abs(end - self.safe) / (high - low) - 1e-9)
+            levels |= {end - (end - self.safe) * k / steps for k in range(steps)}
+        return tuple(sorted(levels))
+
+    def takes(self, output: float) -> bool:
+        return self.range[0] <= output <= self.range[1] if self.range else output in self.levels
 
 
 class DeviceOptions(BoardOptions, ForeignOptions):

@@ -88,7 +88,7 @@ class Actuator(ActuatorSpec):
         if self.safe not in self.levels:
             raise ValueError(f"safe = {self.safe:g} is not one of the levels; add it to them")
         gap = max((b - a for a, b in zip(self.levels, self.levels[1:], strict=False)), default=0.0)
-        if self.max_step is not None and gap > self.max_step * (1 + 1e-9):
+        if self.listed and self.max_step is not None and gap > self.max_step * (1 + 1e-9):
             raise ValueError(f"max_step = {self.max_step:g} cannot cross a gap of {gap:g} between levels; raise it")
         return self
 

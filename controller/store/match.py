@@ -31,7 +31,8 @@ def _meaning(rig: Rig, simulated: bool) -> dict[str, Any]:
     for name, sensor in rig.sensors.items():
         meaning |= {f"sensors.{name}.{key}": getattr(sensor, key) for key in ("range", "values", "states", "wrap")}
     for name, actuator in rig.actuators.items():
-        meaning[f"actuators.{name}.levels"] = actuator.levels
+        meaning[f"actuators.{name}.levels"] = actuator.listed
+        meaning[f"actuators.{name}.range"] = actuator.range
         meaning[f"whether actuators.{name} has min_on, min_off or max_step"] = actuator.paced
     return meaning | {f"setpoints.{name}.range": rig.ends(name) for name in rig.setpoints}
 
