@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from qloop.controller.policy.qfunction import Assignment, Filters, QFunction
+from qloop.controller.kernels.program import Assignment
+from qloop.controller.policy.qfunction import Filters, QFunction
 from qloop.controller.rig.expression import Expression
 from qloop.controller.rig.periods import ticks
 from qloop.controller.rig.schema import Actuator, Rig, Sensor

@@ -19,6 +19,19 @@ def kernel(function: Function) -> Function:
     return cast(Function, numba.njit(cache=True)(function))
 
 
+def portable(function: Function) -> Function:
+    """A kernel that exports carry too, translated into C and MicroPython, so that its logic is written once.
+
+    It keeps to what a small board can do. Its arguments are numbers, arrays of one or two dimensions, arrays of
+    records, routines, and named tuples of those. It allocates nothing, takes no slices and returns one number at
+    most. It uses `if`, `while`, `for` over a `range`, `math`, `abs`, `min`, `max`, `len`, `int`, `float`, constants
+    and other portable kernels. It must still work when a float has 32 bits and an int 16.
+    """
+    function.__qualname__ += f"_{_digest(function.__module__):08x}"
+    # With nothing allocated there are no references to count, which would take longer than the arithmetic.
+    return cast(Function, cast(Any, numba.njit)(cache=True, error_model="numpy", _nrt=False)(function))
+
+
 def bound(function: Function, *arguments: object) -> Function:
     """A kernel for exactly the types of these arguments. It skips the look at their types that costs most of a call."""
     return cast(Function, cast(Any, function).compile(tuple(map(numba.typeof, arguments))))

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qloop.controller.policy.qfunction import Assignment, Axis, Filters
+from qloop.controller.kernels.program import Assignment
+from qloop.controller.policy.qfunction import Axis, Filters
 from qloop.controller.rig.schema import Feature, Rig
 from qloop.controller.store.rows import Floats
 from qloop.drivers.errors import InputError

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from qloop.controller.kernels.program import Assignment
 from qloop.controller.store.arrays import Arrays, from_text, to_text
 from qloop.controller.store.rows import Floats
-
-Assignment = tuple[str, str]  # a variable, and the expression that it is set to
 
 
 @dataclass(frozen=True)

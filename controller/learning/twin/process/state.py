@@ -8,9 +8,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from qloop.controller.kernels.program import Assignment
 from qloop.controller.learning.twin.process import model
 from qloop.controller.learning.twin.process.twin import Twin
-from qloop.controller.policy.qfunction import Assignment
 
 
 def number(value: float) -> str:

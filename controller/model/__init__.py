@@ -1,0 +1,1 @@
+"""The twin of a device, and the estimator of its state."""

@@ -1,0 +1,34 @@
+import json
+import math
+
+import numpy as np
+import pytest
+from support.rigs import heater
+
+from qloop.controller.model.estimator import correct, make_estimator, predict, start
+from qloop.controller.model.twin import Reading, State, Twin
+
+LAG = Twin(
+    "lags",
+    ("T1",),
+    ("Q1",),
+    (State("_T", "T1", "_T + 0.1 * (_load + _gain * Q1 - _T)", 70, 1, 0), State("_load", "20", "_load", 70, 20, 0.01)),
+    {"T1": Reading("_T", 0.05)},
+    parameters={"_gain": 0.5},
+    delay=3,
+)
+
+
+def test_it_finds_a_load_behind_noise_and_dead_time():
+    estimator, rng, true = make_estimator(heater(), LAG), np.random.default_rng(0), 30.0
+    outputs = np.r_[np.zeros(3), rng.uniform(0, 100, 200)]
+    start(estimator, np.array([true]))
+    for t in range(200):
+        true += 0.1 * (27 + 0.5 * outputs[t] - true)
+        predict(estimator, outputs[[t + 3]])
+        correct(estimator, np.array([math.nan if t % 10 == 5 else true + rng.normal(0, 0.05)]))
+    assert estimator.point[:2] == pytest.approx([true, 27], abs=0.1)
+
+
+def test_a_twin_survives_json():
+    assert Twin.from_data(json.loads(json.dumps(LAG.to_data()))) == LAG
