@@ -41,6 +41,7 @@ class Estimator(NamedTuple):
 
 def make_estimator(rig: Rig, twin: Twin) -> Estimator:
     n, p = len(twin.states), len(twin.sensors)
+    turns = {name: reading.turn for name, reading in twin.readings.items()}
     return Estimator(
         compiled(twin.start),
         compiled(twin.step),
@@ -49,7 +50,7 @@ def make_estimator(rig: Rig, twin: Twin) -> Estimator:
         np.array([state.spread for state in twin.states], np.float64),
         np.array([state.drift for state in twin.states], np.float64),
         np.array([twin.readings[name].noise if name in twin.readings else 0.0 for name in twin.sensors]),
-        np.array([sensor.span if sensor.wrap else 0.0 for sensor in rig.sensors.values()]),
+        np.array([sensor.span if sensor.wrap else turns.get(name, 0.0) for name, sensor in rig.sensors.items()]),
         np.array(list(rig.spec.safe.values())),
         np.zeros(len(twin.point)),
         np.zeros((n, n)),

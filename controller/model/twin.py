@@ -17,11 +17,13 @@ class State(NamedTuple):
     spread: float  # the standard deviation of `start`
     drift: float  # the standard deviation of what a period adds to it that `next` does not foresee
     load: bool = False  # an unmeasured disturbance: no output moves it
+    turn: float = 0.0  # of an angle: values this far apart are the same state. `next` does not wrap it
 
 
 class Reading(NamedTuple):
     expression: str  # of the states, the measured inputs and the parameters
     noise: float  # its standard deviation, rounding included
+    turn: float = 0.0  # for a sensor that the log shows to wrap, though the rig may not say so
 
 
 @dataclass(frozen=True)
