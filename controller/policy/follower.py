@@ -135,7 +135,12 @@ class Follower:
         times, indices = self._coming()
         here, points = self.track.place[POSITION], self.schedule.points
         ahead = [
-            {"in": (at - float(here)) * self._period, "time": points[i][0], "value": points[i][1], "wait": len(points[i]) > 2}
+            {
+                "in": (at - float(here)) * self._period,
+                "time": points[i][0],
+                "value": points[i][1],
+                "wait": len(points[i]) > 2,
+            }
             for at, i in zip(times[:POINTS_SHOWN].tolist(), indices.tolist(), strict=False)
         ]
         return {
@@ -180,7 +185,9 @@ class Follower:
         """The positions of the points to come, for a round at most, and their indices in the schedule."""
         count, here = len(self.schedule.points), self.track.place[POSITION]
         if self.track is self._plain:
-            seconds = np.array(self.schedule.seconds) - (self.schedule.seconds[0] if self.schedule.kind == "dated" else 0)
+            seconds = np.array(self.schedule.seconds) - (
+                self.schedule.seconds[0] if self.schedule.kind == "dated" else 0
+            )
             times = in_periods(seconds, self._period)
             times = np.r_[times, times + self.track.repeat] if self.track.repeat else times
         else:
@@ -195,7 +202,9 @@ class Follower:
             self._origin = float(math.floor(now))
             moments = _on_calendar(self.schedule, now)
             values = np.resize(self.schedule.values, len(moments))
-            self.track = self._plain._replace(times=in_periods(moments - self._origin, self._period), values=values, repeat=0.0)
+            self.track = self._plain._replace(
+                times=in_periods(moments - self._origin, self._period), values=values, repeat=0.0
+            )
         self.track.place[POSITION] = round((now - self._origin) / self._period, 6)
 
     def _way_back(self, reading: float) -> Track | None:

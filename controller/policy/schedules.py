@@ -158,7 +158,11 @@ class Schedules:
     def _keep_points(self) -> None:
         if self.keep:
             given = self.rig.setpoints
-            self.keep(schedules={n: {"rig": _data(given[n]), "running": _data(it.setpoint)} for n, it in self.followers.items()})
+            self.keep(
+                schedules={
+                    n: {"rig": _data(given[n]), "running": _data(it.setpoint)} for n, it in self.followers.items()
+                }
+            )
 
     def _keep_places(self) -> None:
         if self.keep:
@@ -181,5 +185,7 @@ def _same_so_far(before: Setpoint, after: Setpoint, seconds: float) -> bool:
         return False
     if old.repeat or old.kind == "dated" or old == new:
         return True
-    past = [[(at, value) for at, value in zip(it.seconds, it.values, strict=True) if at <= seconds] for it in (old, new)]
+    past = [
+        [(at, value) for at, value in zip(it.seconds, it.values, strict=True) if at <= seconds] for it in (old, new)
+    ]
     return old.ramp == new.ramp and past[0] == past[1]

@@ -4,7 +4,7 @@ import math
 import random
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,9 +19,12 @@ from qloop.controller.rig.setpoints import HOLD, check_setpoints
 class Setpoints:
     """A loop's. Each follows its schedule, or keeps its value, or with neither jumps about its range, for practice."""
 
-    def __init__(self, rig: Rig, seed: int, schedules: Schedules | None = None) -> None:
+    def __init__(
+        self, rig: Rig, seed: int, schedules: Schedules | None = None, clock: Callable[[], float] | None = None
+    ) -> None:
         self._rig = rig
         self.schedules = schedules or Schedules(rig)
+        self.schedules.attach(clock)
         self.schedules.on_first = self._wake
         self._random = random.Random(f"setpoints {seed}")
         self._values = {name: setpoint.value or 0.0 for name, setpoint in rig.setpoints.items()}
@@ -32,7 +35,7 @@ class Setpoints:
             if setpoint.value is None and not setpoint.schedule
         }
         self._wander(0)
-        self.refresh()
+        self._refresh(0)
 
     def move(self, tick: int, due: float = 0.0, readings: Sequence[float] = ()) -> None:
         """Update `values`. The loop calls this when `next_move` comes; see `Schedules.move` for the rest."""
@@ -40,9 +43,15 @@ class Setpoints:
             self._wander(tick)
         if self.schedules.followers:
             self.schedules.move(due, readings)
-        self.refresh(tick)
+        self._refresh(tick)
 
-    def refresh(self, tick: int = 0) -> None:
+    def rewind(self) -> None:
+        """An episode begins."""
+        if self.schedules.followers:
+            self.schedules.rewind()
+            self._refresh(0)
+
+    def _refresh(self, tick: int) -> None:
         self.next_move = min([(tick // hold + 1) * hold for hold in self._wandering.values()], default=sys.maxsize)
         for name, follower in self.schedules.followers.items():
             self._values[name], self.next_move = follower.value, 0

@@ -37,7 +37,9 @@ def track_of(schedule: Schedule, period: float, within: float) -> Track:
         seconds = np.r_[seconds[-1] - repeat, seconds, seconds[0] + repeat]
         values = np.r_[values[-1], values, values[0]]
     times, repeat = in_periods(seconds, period), float(in_periods(repeat, period))
-    track = Track(times, values, np.r_[in_periods(stops, period), NEVER], int(schedule.ramp), repeat, within, np.zeros(3))
+    track = Track(
+        times, values, np.r_[in_periods(stops, period), NEVER], int(schedule.ramp), repeat, within, np.zeros(3)
+    )
     seek(track, 0.0)
     return track
 

@@ -6,6 +6,7 @@ user typed reaches generated code except names that the caller knows and numbers
 
 import ast
 import math
+import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
@@ -18,6 +19,7 @@ MAX_DEPTH = 60
 
 _UNARY = ("sqrt", "sin", "cos", "tan", "tanh", "exp", "log")
 FUNCTIONS = dict.fromkeys((*_UNARY, "abs", "floor"), 1) | {"atan2": 2, "min": 2, "max": 2}
+CHANGE = "_change_"  # before an actuator's name: its output over this period less that over the last
 RESERVED = frozenset({*FUNCTIONS, "pi"})
 
 # A dialect has a template for each operator (by the name of its ast class), each function, and "number".
@@ -76,7 +78,7 @@ class Expression:
         """Refuse a name that is not among `known`."""
         known = list(known)
         for name in sorted(self.names.difference(known)):
-            raise InputError(f"unknown name '{name}'; {suggest(name, known)}")
+            raise InputError(f"unknown name '{name}'; {suggest(name, [it for it in known if it[0] != '_'])}")
 
     def render(self, dialect: Dialect, variables: Mapping[str, str]) -> str:
         """Source code in a dialect, with each name replaced by its entry in `variables`."""
@@ -118,8 +120,10 @@ class Expression:
                 case ast.IfExp(test=test, body=body, orelse=orelse):
                     return apply("IfExp", test, body, orelse)
                 case ast.Call(func=ast.Name(id=name), args=args, keywords=[]):
+                    if name == "change":
+                        raise InputError(f"{self._quote(node)}: change() takes one actuator's name, and only in a cost")
                     if name not in FUNCTIONS:
-                        raise InputError(f"unknown function '{name}'; {suggest(name, FUNCTIONS)}")
+                        raise InputError(f"unknown function '{name}'; {suggest(name, [*FUNCTIONS, 'change'])}")
                     if name in ("min", "max") and len(args) > 2:
                         return fold(name, args)
                     if len(args) != FUNCTIONS[name]:
@@ -150,6 +154,11 @@ class Expression:
 
     def _quote(self, node: ast.expr) -> str:
         return repr((ast.get_source_segment(self.text, node) or self.text)[:80])
+
+
+def name_changes(text: str, actuators: Iterable[str]) -> str:
+    """A cost with a variable in place of each change(actuator)."""
+    return re.sub(rf"\bchange\s*\(\s*({'|'.join(actuators)})\s*\)", rf"{CHANGE}\1", text)
 
 
 def _names(tree: ast.expr) -> frozenset[str]:

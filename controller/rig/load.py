@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from qloop.controller.rig.schema import Rig
+from qloop.controller.rig.schema import Rig, Setpoint
 from qloop.drivers.errors import InputError, suggest
 
 MAX_BYTES = 1_000_000
@@ -43,6 +43,19 @@ def load_rig(source: RigSource, overrides: Mapping[str, Any] | None = None) -> R
         return Rig.model_validate(table)
     except ValidationError as error:
         raise InputError(f"{where}: {explain(error)}") from None
+
+
+def scheduled(rig: Rig, name: str, schedule: Any, keys: Mapping[str, Any]) -> Setpoint:
+    """A rig's setpoint with another schedule, checked."""
+    own = rig.setpoints[name].model_dump(include={"unit", "range", "within", "timezone"})
+    try:
+        setpoint = Setpoint.model_validate({**own, **keys, "schedule": schedule})
+        rig.check_schedule(name, setpoint)
+    except ValidationError as error:
+        raise InputError(f"{name}: {explain(error)}") from None
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from None
+    return setpoint
 
 
 def parse_value(text: str) -> Any:

@@ -9,10 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, StrictFloat, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, StrictFloat, field_validator, model_validator
 
-from qloop.controller.rig.expression import RESERVED, Expression
+from qloop.controller.rig.expression import CHANGE, RESERVED, Expression, name_changes
 from qloop.controller.rig.options import LearningOptions
+from qloop.controller.rig.schedule import Point, Schedule, Where, numbered, parse, tidy
 from qloop.drivers.connect import DRIVERS
 from qloop.drivers.errors import InputError, suggest
 from qloop.drivers.keys import check_keys
@@ -22,6 +23,7 @@ from qloop.drivers.spec import ActuatorSpec, DeviceOptions, DeviceSpec, Range, S
 
 MAX_ACTIONS = 4096
 MAX_SIGNALS = 256
+ARRIVED = 0.005  # of a sensor's range: about what a thermocouple is good for
 FROM_DEVICE = "device"  # reward = "device": the device says what each step earned
 
 
@@ -103,11 +105,30 @@ class Setpoint(Section):
     range: Range | None = None
     value: StrictFloat | None = None
     hold: PositiveFloat | None = None  # seconds at each value while it wanders
+    schedule: tuple[Point, ...] | None = None  # the loader has put a file's points in place of its name
+    ramp: bool = False
+    repeat: str | None = None
+    within: PositiveFloat | None = None  # how near the reading must come to end a wait
+    timezone: str | None = None
+
+    @field_validator("schedule", mode="before")
+    @classmethod
+    def _points(cls, points: Any) -> Any:
+        return None if points is None else tidy(points)
+
+    @cached_property
+    def timetable(self) -> Schedule | None:
+        return parse(self.schedule, self.ramp, self.repeat, self.timezone, numbered) if self.schedule else None
 
     @model_validator(mode="after")
     def _somewhere(self) -> Self:
-        if self.range is None and self.value is None:
-            raise ValueError("give a value, a range = [low, high] or both")
+        if self.timetable:
+            if self.value is not None or self.hold:
+                raise ValueError("a schedule says what the value is; leave out either it, or value and hold")
+        elif self.ramp or self.repeat or self.within or self.timezone:
+            raise ValueError('ramp, repeat, within and timezone belong to a schedule; add schedule = [["0h", 20], ...]')
+        elif self.range is None and self.value is None:
+            raise ValueError("give a value, a range = [low, high] or both, or a schedule")
         if self.range and self.value is not None and not self.range[0] <= self.value <= self.range[1]:
             raise ValueError(f"value = {self.value:g} is outside range = {list(self.range)}; change one of them")
         return self
@@ -181,7 +202,7 @@ class Rig(Section):
                 raise ValueError(f"'{name}' names two signals; rename one")
         for key, text, known in self._expressions():
             try:
-                Expression(text).require(known)
+                Expression(name_changes(text, self.actuators) if key in ("cost", "reward") else text).require(known)
             except InputError as error:
                 raise ValueError(f"{key}: {error}") from None
         actions = math.prod(len(actuator.levels) for actuator in self.actuators.values())
@@ -199,13 +220,35 @@ class Rig(Section):
         for name, feature in self.state.items():
             if feature.bins and not feature.range and (feature.trend or (feature.value or name) not in self.names):
                 raise ValueError(f"state.{name}: give the range = [low, high] that its bins cover")
+        for name, setpoint in self.setpoints.items():
+            try:
+                self.check_schedule(name, setpoint)
+            except ValueError as error:
+                raise ValueError(f"setpoints.{name}.schedule: {error}") from None
         return self
 
+    def check_schedule(self, name: str, setpoint: Setpoint, where: Where = numbered) -> None:
+        """Raise `ValueError` if a setpoint of this rig could not follow the schedule of `setpoint`."""
+        if not (schedule := setpoint.timetable):
+            return
+        sensor, (low, high) = self.follower(name), self.permitted(name)
+        limit = self.sensors[sensor].limit if sensor else None
+        for i, value in enumerate(schedule.values):
+            if limit and (edge := limit.max) is not None and value > edge:
+                raise ValueError(f"{where(i)}: {value:g} is above the limit of {sensor}, {edge:g}; lower it")
+            if limit and (edge := limit.min) is not None and value < edge:
+                raise ValueError(f"{where(i)}: {value:g} is below the limit of {sensor}, {edge:g}; raise it")
+            if not low <= value <= high:
+                raise ValueError(f"{where(i)}: {value:g} is outside the range, {low:g} to {high:g}; change one of them")
+        if schedule.waits and not sensor:
+            raise ValueError(f"{where(schedule.waits[0])}: no sensor follows {name} in the cost; leave out the wait")
+
     def _expressions(self) -> Iterator[tuple[str, str, tuple[str, ...]]]:
+        with_changes = (*self.names, *(CHANGE + name for name in self.actuators))
         if self.cost is not None:
-            yield "cost", self.cost, self.names
+            yield "cost", self.cost, with_changes
         if self.reward not in (None, FROM_DEVICE):
-            yield "reward", str(self.reward), self.names
+            yield "reward", str(self.reward), with_changes
         if self.episode and self.episode.done is not None:
             yield "episode.done", self.episode.done, self.names
         if self.episode and self.episode.ready is not None:
@@ -225,11 +268,22 @@ class Rig(Section):
     def cost_expression(self) -> Expression | None:
         """The cost of a step, from the readings after it and the setpoints and outputs during it.
 
-        A reward is negated here. None if the device supplies the reward.
+        A reward is negated here, and change(x) is the variable _change_x. None if the device supplies the reward.
         """
         if self.reward == FROM_DEVICE:
             return None
-        return Expression(self.cost if self.cost is not None else f"-({self.reward})")
+        return Expression(name_changes(self.cost if self.cost is not None else f"-({self.reward})", self.actuators))
+
+    @cached_property
+    def changed(self) -> tuple[str, ...]:
+        """The actuators whose change the cost weighs."""
+        used = self.cost_expression.names if self.cost_expression else ()
+        return tuple(name for name in self.actuators if CHANGE + name in used)
+
+    @cached_property
+    def cost_names(self) -> tuple[str, ...]:
+        """The inputs of `cost_expression`: `names`, and then the change of each of `changed`."""
+        return (*self.names, *(CHANGE + name for name in self.changed))
 
     @cached_property
     def tracked(self) -> dict[str, str | float]:
@@ -275,12 +329,29 @@ class Rig(Section):
         if name in self.actuators:
             return self.actuators[name].levels[0], self.actuators[name].levels[-1]
         setpoint = self.setpoints[name]
-        follower = next((self.sensors[s] for s, goal in self.tracked.items() if goal == name), None)
-        return setpoint.range or (follower.ends if follower else (setpoint.value or 0.0,) * 2)
+        if setpoint.range or (sensor := self.follower(name)):
+            return setpoint.range or self.sensors[str(sensor)].ends
+        values = setpoint.timetable.values if setpoint.timetable else [setpoint.value or 0.0]
+        return min(values), max(values)
+
+    def permitted(self, name: str) -> tuple[float, float]:
+        """The values that a setpoint may be given. Tomorrow's prices are not bound by today's."""
+        setpoint = self.setpoints[name]
+        free = setpoint.schedule and not (setpoint.range or self.follower(name))
+        return (-1e30, 1e30) if free else self.ends(name)
+
+    def follower(self, name: str) -> str | None:
+        """The sensor that the cost compares with a setpoint."""
+        return next((sensor for sensor, goal in self.tracked.items() if goal == name), None)
+
+    def within(self, name: str, setpoint: Setpoint) -> float:
+        """How near to a scheduled setpoint a reading has arrived."""
+        sensor = self.follower(name)
+        return setpoint.within or (ARRIVED * self.sensors[sensor].span if sensor else 0.0)
 
     def unit(self, name: str) -> str:
         """The unit of any signal. A setpoint with none has that of the sensor that follows it."""
         if name in self.setpoints:
-            followers = (self.sensors[s].unit for s, goal in self.tracked.items() if goal == name)
-            return self.setpoints[name].unit or next(followers, "")
+            sensor = self.follower(name)
+            return self.setpoints[name].unit or (self.sensors[sensor].unit if sensor else "")
         return self.sensors[name].unit if name in self.sensors else self.actuators[name].unit

@@ -7,9 +7,10 @@ from collections import deque
 from collections.abc import Callable, Mapping
 
 from qloop.controller.policy.agent import Agent
+from qloop.controller.policy.schedules import Schedules, calendar
+from qloop.controller.policy.setpoints import Setpoints
 from qloop.controller.rig.actions import Actions, Values
 from qloop.controller.rig.schema import Rig
-from qloop.controller.rig.setpoints import Setpoints
 from qloop.controller.rig.task import Task
 from qloop.controller.runtime.readiness import await_ready
 from qloop.controller.runtime.ticker import Ticker
@@ -29,14 +30,16 @@ class Loop:
     After `sense`, `step` describes the tick, and `gate.allowed` the choice.
     """
 
-    def __init__(self, rig: Rig, device: Device, recorder: Recorder, seed: int = 0) -> None:
+    def __init__(
+        self, rig: Rig, device: Device, recorder: Recorder, seed: int = 0, schedules: Schedules | None = None
+    ) -> None:
         if not device.simulated:
             require_limits(rig)
         self.rig, self.device, self.recorder = rig, device, recorder
         self.actions = Actions(rig)
         self.gate = Gate(rig, self.actions, habits=recorder.habits, exact=device.simulated and bool(rig.environment))
         self.task = Task(rig)
-        self.setpoints = Setpoints(rig, seed)
+        self.setpoints = Setpoints(rig, seed, schedules, calendar(device.simulated))
         self.ticker = Ticker(device, rig.period, self._attend)
         self.steps = self.ticks = self.overruns = self.glitches = 0
         self.step = Step(())
@@ -44,6 +47,7 @@ class Loop:
         self._errands: deque[Callable[[], object]] = deque()
         self._pick = _picker(list(rig.sensors))
         self._realtime = not device.clock.virtual
+        self._weighs_change = bool(rig.changed)
         self._offset = recorder.time - device.clock.now()
         self._inputs: Values = ()  # the readings, and the setpoints from now on
         self._targets = self.setpoints.values
@@ -82,7 +86,7 @@ class Loop:
         past = readings + self._targets + gate.outputs
         self.ticks += 1
         if self.ticks >= self.setpoints.next_move:
-            self.setpoints.move(self.ticks)
+            self.setpoints.move(self.ticks, self.ticker.due, () if self.step.false_reading else self.step.values)
         self._targets = self.setpoints.values
         self._inputs = readings + self._targets
         step = Step(self._inputs + gate.outputs)
@@ -94,6 +98,8 @@ class Loop:
         else:
             step.false_reading, self._linked = True, False
         if step.linked:
+            if self._weighs_change:
+                past += task.changes(past[-len(self.rig.actuators) :], self.step.values[-len(self.rig.actuators) :])
             step.cost = task.cost(past) if task.cost else -device.reward
             self.steps, self._spoilt = self.steps + 1, 0
         if (step.limited and not self.step.limited) or (step.false_reading and not self.step.false_reading):
@@ -122,6 +128,8 @@ class Loop:
         """Begin an episode: make the outputs safe, reset the device, and wait until it is ready."""
         self.gate.shut()
         self.device.reset()
+        if self.rig.episode:
+            self.setpoints.rewind()
         if self.task.ready or self.task.episode.ask:
             await_ready(self.rig, self.task, self.device, self.ticker, self.setpoints.values, self.recorder.event)
         self.gate.restart()

@@ -11,6 +11,7 @@ from importlib.metadata import version
 from qloop.controller.learning.bins import binned_state
 from qloop.controller.learning.methods import make_learner
 from qloop.controller.policy.agent import Agent
+from qloop.controller.policy.schedules import Schedules
 from qloop.controller.rig.schema import Rig
 from qloop.controller.runtime.loop import Loop
 from qloop.controller.runtime.stored_twin import prior_for
@@ -55,7 +56,7 @@ class Session(Closing):
         self.require_clear()
         self._admit(device.simulated)
         self.learner.prepare(not device.clock.virtual)
-        self.loop = Loop(self.rig, device, self.store, self.seed)
+        self.loop = Loop(self.rig, device, self.store, self.seed, self.schedules)
         if self._mark[0] == math.inf:  # an earlier loop ended before it took the snapshot asked of it
             self.snapshot()
         return self.loop
@@ -140,6 +141,9 @@ class Session(Closing):
             if learned < reader.rows:
                 self.learner.absorb(reader.log(max(0, learned - 1)))
         self.learner.announce = self.store.event
+        self.schedules = Schedules(self.rig)
+        self.schedules.announce, self.schedules.keep = self.store.event, self.store.put
+        self.schedules.restore(self.store.facts)
         self.store.put(rig=rig_data(self.rig), method=self.rig.method, version=version("qloop"))
         libraries = {name: sys.modules[name].__version__ for name in ("numpy", "numba")}
         self.store.put(versions={"Python": platform.python_version(), **libraries})

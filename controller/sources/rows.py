@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from qloop.controller.policy.setpoints import Setpoints
 from qloop.controller.rig.expression import Expression
 from qloop.controller.rig.schema import Rig
-from qloop.controller.rig.setpoints import Setpoints
 from qloop.controller.safety.limits import bounds_of
 from qloop.controller.safety.readings import ReadingCheck
 from qloop.controller.store.rows import FALSE_READING, FIRST, HEAD, LIMITED, LINKED, LONG_GAP, TERMINAL, Floats, Log
