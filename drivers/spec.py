@@ -61,6 +61,8 @@ class ActuatorSpec(ActuatorPin, ActuatorAddress):
     listed: Values | None = Field(None, alias="levels")
     range: Range | None = None
     safe: StrictFloat
+    # Seconds. The actuator is a switch, on for the output's share of each window. The least is five mains cycles.
+    window: StrictFloat | None = Field(None, ge=0.1, le=86400)
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictFloat, StrictInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, StrictBool, StrictFloat, StrictInt
 
 from qloop.drivers.section import Section
 
@@ -21,8 +21,18 @@ def _apart(ends: tuple[float, float]) -> tuple[float, float]:
     return ends
 
 
+def _moves(per_count: float) -> float:
+    if not per_count:
+        raise ValueError("give what one count is worth in the sensor's unit; it cannot be 0")
+    return per_count
+
+
 Pin = Annotated[int | str, BeforeValidator(_pin)]
 FullScale = Annotated[tuple[StrictFloat, StrictFloat], AfterValidator(_apart)]
+Microseconds = Annotated[StrictFloat, Field(ge=400, le=2600)]  # a little beyond what any hobby servo takes
+SensorSignal = Literal[
+    "analog", "digital", "pullup", "ds18b20", "max6675", "max31855", "ntc", "dht22", "encoder", "hcsr04"
+]
 
 
 class BoardOptions(Section):
@@ -37,15 +47,26 @@ class SensorPin(Section):
     """Keys of [sensors.NAME]."""
 
     pin: Pin | None = None
-    signal: Literal["analog", "digital", "pullup"] | None = None
+    pins: dict[str, Pin] | None = None  # of a part that has several, by what each does
+    signal: SensorSignal | None = None
     full_scale: FullScale | None = None  # the readings at 0 V and at the reference voltage
     samples: StrictInt = Field(1, ge=1, le=64)  # conversions averaged into one reading
+    measures: Literal["temperature", "humidity", "position", "speed"] | None = None  # of a DHT22 or an encoder
+    rom: str | None = Field(None, max_length=80)  # which DS18B20 on the bus
+    r25: PositiveFloat | None = None  # a thermistor's ohms at 25 °C
+    beta: PositiveFloat | None = None  # its B value, in kelvin
+    series: PositiveFloat | None = None  # the ohms of the divider's other resistor
+    high_side: StrictBool = False  # the thermistor goes to the supply, and that resistor to ground
+    per_count: Annotated[StrictFloat, AfterValidator(_moves)] | None = None  # an encoder counts four to a line
+    start: StrictFloat = 0.0  # its reading where it rests when the board boots
 
 
 class ActuatorPin(Section):
     """Keys of [actuators.NAME]."""
 
     pin: Pin | None = None
-    signal: Literal["pwm", "digital"] | None = None
+    pins: dict[str, Pin] | None = None
+    signal: Literal["pwm", "digital", "servo", "hbridge"] | None = None
     full_scale: FullScale | None = None  # the outputs that mean always off and always on
     invert: StrictBool = False  # the pin is low when on
+    pulse: tuple[Microseconds, Microseconds] | None = None  # a servo's, at each end of its travel
