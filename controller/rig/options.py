@@ -62,6 +62,7 @@ class UpdateOptions(Section):
 class LearningOptions(UpdateOptions):
     method: Literal["auto", "online", "replay", "twin"] = "auto"
     discount: float | None = Field(None, ge=0, lt=1)
+    band: PositiveFloat | None = None  # how far past its setpoints learning may take a tracked sensor, in its unit
 
     @model_validator(mode="before")
     @classmethod
