@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from qloop.controller.rig.schema import Rig
-from qloop.controller.sources import cells, units
 from qloop.controller.sources.rows import parted
-from qloop.controller.sources.sheet import Sheet, open_sheet
 from qloop.controller.store.rows import Floats
+from qloop.controller.tables import cells, units
+from qloop.controller.tables.sheet import Sheet, open_sheet
 from qloop.drivers.errors import InputError, suggest
 
 TIME = "time"

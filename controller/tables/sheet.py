@@ -48,7 +48,7 @@ class Sheet:
         return lines, list(zip(*rows, strict=True)) or [()] * len(wanted)
 
 
-def open_sheet(path: Path, matches: Callable[[list[str]], int]) -> Sheet:
+def open_sheet(path: Path, matches: Callable[[list[str]], int] = lambda row: 0) -> Sheet:
     """`matches` counts the wanted names in a row, to tell the header from the titles above it."""
     try:
         if path.stat().st_size > MAX_BYTES:

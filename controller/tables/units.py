@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qloop.controller.store.rows import Floats
+from qloop.controller.tables.cells import Floats
 from qloop.drivers.errors import InputError
 
 # What people write, where pint would read something else (C is a coulomb) or nothing.

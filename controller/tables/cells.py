@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from qloop.controller.store.rows import Floats
 from qloop.drivers.errors import InputError
 
+Floats = np.typing.NDArray[np.float64]
 Where = Callable[[int], str]  # names the file, line and column of a row, for a message
 
 _NUMBER = re.compile(r"'?([-+]?(?:\d[\d.,' ]*|[.,]\d+)(?:[eE][-+]?\d+)?) ?([^\d\s.,:]{0,6})")

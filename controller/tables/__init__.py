@@ -1,0 +1,1 @@
+"""Tables as people and their tools save them: logs and schedules."""
