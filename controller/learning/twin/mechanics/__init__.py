@@ -1,0 +1,1 @@
+"""Twins of mechanisms: one or two joints, whose accelerations are sparse sums of basis functions."""

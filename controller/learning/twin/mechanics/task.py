@@ -1,0 +1,108 @@
+"""The cost and the end of a task that the device sets itself, as expressions of a mechanism's state."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import linprog
+
+from qloop.controller.learning.twin.mechanics.joints import Joint
+from qloop.controller.learning.twin.mechanics.regression import FACTOR_PRICE, MOST_EVIDENCE, PRICE
+from qloop.controller.learning.twin.mechanics.stepwise import select
+from qloop.controller.model.twin import Twin
+from qloop.controller.rig.expression import Expression
+from qloop.controller.store.rows import TERMINAL, Floats, Log
+
+MOST_ROWS = 2000  # that are fitted, besides those at which the task ended
+
+
+def with_task(twin: Twin, joints: Sequence[Joint], log: Log) -> Twin:
+    """The twin with `cost` if the rig has none, and `done` if the device has been seen to end an episode."""
+    rig, ends = log.rig, log.transitions
+    ended = log.marked(TERMINAL)[ends] & (rig.cost_expression is None or not (rig.episode and rig.episode.done))
+    if rig.cost_expression and not ended.any():
+        return twin
+    kept = ended | (np.arange(len(ends)) % math.ceil(len(ends) / MOST_ROWS) == 0)
+    values = {name: log.column(name)[ends - 1] for name in rig.actuators}
+    for j, joint in enumerate(joints):
+        position = joint.positions(log)
+        values[f"_q{j}"] = position[ends]
+        values[f"_v{j}"] = joint.tick * log.column(joint.speed)[ends] if joint.speed else np.diff(position)[ends - 1]
+    done = _done(joints, values, ended, kept)
+    if rig.cost_expression or ended.all():
+        return replace(twin, done=done)
+    rows, costs = kept & ~ended, log.cost[ends]
+    cost = _running_cost(joints, list(rig.actuators), {name: it[rows] for name, it in values.items()}, costs[rows])
+    return replace(twin, cost=f"{float(costs[ended].mean())!r} if {done} else {cost}" if done else cost, done=done)
+
+
+def _running_cost(joints: Sequence[Joint], outputs: list[str], values: dict[str, Floats], costs: Floats) -> str:
+    """A sparse quadratic, kept within the costs that have been seen: a planner would seek out any that is too good."""
+    low, high = float(costs.min()), float(costs.max())
+    if low == high:
+        return repr(low)
+    factors, squares = list(outputs), []
+    for j, joint in enumerate(joints):
+        factors += [f"_v{j}", *(_waves(joint, j) or [f"_q{j}"])]
+        for place in (f"_q{j}", f"_q{j} - _v{j}") if joint.turn else ():  # a device may cost the state before the step
+            wrapped = f"(({place} - {joint.low!r}) % {joint.turn!r} + {joint.low!r})"
+            squares += [(f"{wrapped}**2",), (f"abs{wrapped}",)]
+    terms = [(), *((it,) for it in factors), *squares, *itertools.combinations_with_replacement(factors, 2)]
+    texts = [" * ".join(term) or "1" for term in terms]
+    prices = np.array([PRICE + FACTOR_PRICE * len(term) for term in terms])
+    fit = select(_evaluate(texts, values), costs, prices, min(MOST_EVIDENCE, len(costs)))
+    return f"min({high!r}, max({low!r}, {_weighted([texts[k] for k in fit.chosen], fit.weights)}))"
+
+
+def _done(
+    joints: Sequence[Joint], values: dict[str, Floats], ended: NDArray[np.bool_], kept: NDArray[np.bool_]
+) -> str | None:
+    """Thresholds on single states, where they part the endings from the rest; and a plane for the other endings."""
+    if ended.all():
+        return None
+    states = [f"_q{j}" for j, joint in enumerate(joints) if not joint.turn] + [f"_v{j}" for j in range(len(joints))]
+    sides = [f"{sign}{name}" for name in states for sign in ("", "-")]
+    tests, left = [], ended.copy()
+    if not left.any():
+        return None
+    along = _evaluate(sides, values)
+    furthest = along[~ended].max(axis=0)
+    while (beyond := (along > furthest) & left[:, None]).any():
+        k = int(np.argmax(beyond.sum(axis=0)))
+        if sides[k].lstrip("-").startswith("_v") and (beyond[:, k] != left).any():
+            break  # the last step of an episode is often its fastest, whatever ended it
+        tests.append(f"{sides[k]} > {float(furthest[k] + along[beyond[:, k], k].min()) / 2!r}")
+        left &= ~beyond[:, k]
+    if left.any():
+        places = [_waves(joint, j) or [f"_q{j}"] for j, joint in enumerate(joints)]
+        texts = ["1", *itertools.chain(*places), *(" * ".join(it) for it in itertools.product(*places) if len(it) > 1)]
+        rows = left | (kept & ~ended)
+        weights = _plane(_evaluate(texts, values)[rows], left[rows])
+        tests.append(f"{_weighted(texts, weights)} > 0")
+    return f"({' or '.join(tests)})"
+
+
+def _plane(columns: Floats, above: NDArray[np.bool_]) -> Floats:
+    """The sparsest weights that put these rows above 1 and the others below -1: an L1 support vector machine."""
+    from scipy import sparse
+
+    signed, count = np.where(above, 1, -1)[:, None] * columns / np.abs(columns).max(axis=0), columns.shape[1]
+    prices = np.concatenate([np.ones(2 * count), np.where(above, 100.0, 10.0)])  # an ending is rare, and tells more
+    best = linprog(prices, -sparse.hstack([signed, -signed, sparse.eye(len(above))]), -np.ones(len(above))).x
+    return np.asarray((best[:count] - best[count : 2 * count]) / np.abs(columns).max(axis=0))
+
+
+def _waves(joint: Joint, j: int) -> list[str]:
+    return [f"{it}({math.tau / joint.turn!r} * _q{j})" for it in ("sin", "cos")] if joint.turn else []
+
+
+def _evaluate(texts: Sequence[str], values: dict[str, Floats]) -> Floats:
+    names, arrays = list(values), list(values.values())
+    return np.column_stack([Expression(text).vectorised(names)(arrays) + 0 * arrays[0] for text in texts])
+
+
+def _weighted(texts: Sequence[str], weights: Floats) -> str:
+    return " + ".join(f"{float(it)!r} * {text}" for it, text in zip(weights, texts, strict=True) if it) or "0"
