@@ -60,7 +60,9 @@ def make_twin(form: Form, motion: Motion, noises: Noises) -> Twin:
         if len(joint.sensors) == 1:
             readings[first] = Reading(q, noise[first], joint.turn if joint.wraps else 0.0)
         else:
-            readings |= {it: Reading(f"{f}({q})", noise[it]) for it, f in zip(joint.sensors, ("cos", "sin"), strict=True)}
+            readings |= {
+                it: Reading(f"{f}({q})", noise[it]) for it, f in zip(joint.sensors, ("cos", "sin"), strict=True)
+            }
             first = f"atan2({joint.sensors[1]}, {first})"
         if joint.speed:
             readings[joint.speed] = Reading(f"{v} / {joint.tick!r}", noise[joint.speed])
@@ -100,4 +102,6 @@ def _notes(form: Form) -> list[str]:
             found.append(f"dry friction on {joint.name}")
         found += [f"a stop at {joint.name} = {at:.3g}" for (state, _), at in form.stops.items() if state == f"_q{j}"]
     names = " and ".join(joint.name for joint in form.joints)
-    return [f"Twin: the mechanics of {names}, in {sum(map(len, form.terms))} terms{''.join(f'; {it}' for it in found)}."]
+    return [
+        f"Twin: the mechanics of {names}, in {sum(map(len, form.terms))} terms{''.join(f'; {it}' for it in found)}."
+    ]

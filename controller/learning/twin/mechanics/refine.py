@@ -13,6 +13,7 @@ from qloop.controller.kernels.jit import kernel
 from qloop.controller.learning.twin.mechanics.equations import Noises, make_twin
 from qloop.controller.learning.twin.mechanics.form import Form
 from qloop.controller.learning.twin.mechanics.motion import Motion
+from qloop.controller.learning.twin.mechanics.regression import PRICE
 from qloop.controller.model.estimator import Estimator, correct, make_estimator, predict, start
 from qloop.controller.store.rows import Floats
 
@@ -22,10 +23,19 @@ BOUNDS = {"_late": (0.0, 1.0), "_lag": (0.05, 50.0), "_coupling": (0.0, 0.95)}
 
 
 def refine(form: Form, motion: Motion, noises: Noises) -> tuple[Form, Noises]:
+    """The regression's filter blurs a lag into latency, so a period of the one is also tried as the other."""
     run = _Run(form, motion, noises)
     noises = run.likeliest(noises)
-    form = replace(form, parameters=run.closest())
-    return form, run.likeliest(noises)
+    runs = [run]
+    if form.delay:
+        lag = form.parameters.get("_lag", 0.0) + 1
+        runs.append(
+            _Run(replace(form, delay=form.delay - 1, parameters={**form.parameters, "_lag": lag}), motion, noises)
+        )
+    for run in runs:
+        run.fit()
+    run = min(runs, key=lambda it: it.innovations()[:, -1].sum() + PRICE * len(it.form.parameters))
+    return run.form, run.likeliest(noises)
 
 
 class _Run:
@@ -61,7 +71,7 @@ class _Run:
         misfit(best)
         return noises.scaled(np.exp(best))
 
-    def closest(self) -> dict[str, float]:
+    def fit(self) -> None:
         """Least squares of the innovations, with little heed to outliers."""
         names, live = list(self.form.parameters), self.estimator.step.parameters
         first = live[: len(names)].copy()
@@ -77,7 +87,7 @@ class _Run:
             errors, first / units, bounds=(low, high), loss="soft_l1", f_scale=2, ftol=3e-3, max_nfev=ROUNDS
         )
         errors(fit.x)
-        return dict(zip(names, (fit.x * units).tolist(), strict=True))
+        self.form = replace(self.form, parameters=dict(zip(names, (fit.x * units).tolist(), strict=True)))
 
 
 @kernel

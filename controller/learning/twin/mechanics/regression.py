@@ -84,7 +84,9 @@ class _Problem:
             options = [("wave", f"_rate{j}", self._rate(form, j))]
             if len(self.joints) == 1:
                 low, high, room = self.motion.seen[:, j].min(), self.motion.seen[:, j].max(), joint.span / 20
-                options += [("field", f"_source{j}", it) for it in (min(joint.low, low - room), max(joint.high, high + room))]
+                options += [
+                    ("field", f"_source{j}", it) for it in (min(joint.low, low - room), max(joint.high, high + room))
+                ]
             for shape, name, value in options:
                 shapes = (*form.shapes[:j], shape, *form.shapes[j + 1 :])
                 yield replace(form, shapes=shapes, parameters={**form.parameters, name: float(value)})
@@ -166,7 +168,9 @@ class _Problem:
             rows = np.isfinite(columns[:, 0] + target)
             return float(np.abs(columns[rows] @ np.linalg.lstsq(columns[rows], target[rows])[0] - target[rows]).sum())
 
-        return float(min(np.arange(2, 32, 0.75) / np.ptp(self.motion.seen[:, j]), key=misfit))
+        apart = 0.75 / np.ptp(self.motion.seen[:, j])
+        near = min(apart * np.arange(3, 43), key=misfit)
+        return float(min(near + apart * np.linspace(-1, 1, 21), key=misfit))
 
     def _clear(self, width: int) -> bool:
         """Whether this filter leaves little noise in the accelerations."""

@@ -7,7 +7,7 @@ import numpy as np
 from qloop.controller.store.rows import Floats
 
 COLLINEAR = 1e-6  # the share of a column that the chosen ones must leave unexplained for it to join them
-EXACT = 1e-8  # the share of the target that is left by rounding alone
+EXACT = 1e-5  # of the sum of squares: to explain the last 0.3% of a target is worth nothing
 OUTLIER = 4.0  # an error of this many times the median halves a row's weight
 
 
