@@ -9,8 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, StrictFloat, field_validator, model_validator
 
+from qloop.controller.rig.bands import Floats, cheapest, is_band
 from qloop.controller.rig.expression import CHANGE, RESERVED, Expression, name_changes
 from qloop.controller.rig.options import LearningOptions
 from qloop.controller.rig.schedule import Point, Schedule, Where, numbered, parse, tidy
@@ -287,7 +289,48 @@ class Rig(Section):
 
     @cached_property
     def tracked(self) -> dict[str, str | float]:
-        """Each continuous sensor that the cost compares with a setpoint or a number, and what with."""
+        """Each sensor that the cost would have at a setpoint or a number, and which. A band's edge is no such thing."""
+        pairs = dict(self.compared)
+        for sensor, (low, high) in self.bands.items():
+            goal = pairs.get(sensor)
+            if not (isinstance(goal, str) and np.isfinite(high - low) and low < self._usual(goal) < high):
+                pairs.pop(sensor, None)
+        return pairs
+
+    @cached_property
+    def bands(self) -> dict[str, tuple[float, float]]:
+        """Each sensor that may lie anywhere from low to high at no cost. One edge may be infinite.
+
+        Where setpoints move the edges, these are for their usual values, and `band` gives them for any.
+        """
+        found = {}
+        usual = np.array([[self._usual(name) for name in self.setpoints]])
+        for name, sensor in self.sensors.items():
+            if self.cost_expression and name in self.cost_expression.names and not (sensor.discrete or sensor.wrap):
+                low, high = np.hstack([self.band(name, usual, seed) for seed in range(3)])
+                if is_band(low, high, sensor.ends):
+                    found[name] = float(low[0]), float(high[0])
+        return found
+
+    def band(self, sensor: str, setpoints: Floats, seed: int = 0) -> tuple[Floats, Floats]:
+        """The edges of a sensor's band for each row of setpoints. The seed picks values for the other signals."""
+        assert self.cost_expression
+        random = np.random.default_rng(seed)
+        others = [random.uniform(*self.ends(name)) if name in self.names else 0.0 for name in self.cost_names]
+        values = np.tile(others, (len(setpoints), 1))
+        values[:, len(self.sensors) : len(self.sensors) + len(self.setpoints)] = setpoints
+        cost = self.cost_expression.vectorised(self.cost_names)
+        return cheapest(cost, values, self.names.index(sensor), self.ends(sensor))
+
+    def _usual(self, name: str) -> float:
+        setpoint = self.setpoints[name]
+        if setpoint.timetable:
+            return float(np.mean(setpoint.timetable.values))
+        return sum(self.ends(name)) / 2 if setpoint.value is None else setpoint.value
+
+    @cached_property
+    def compared(self) -> dict[str, str | float]:
+        """Each continuous sensor that the cost's text subtracts from a setpoint or a number, and from which."""
         pairs: dict[str, str | float] = {}
         continuous = [name for name, sensor in self.sensors.items() if not sensor.discrete]
         for node in ast.walk(self.cost_expression.tree) if self.cost_expression else ():
@@ -342,7 +385,7 @@ class Rig(Section):
 
     def follower(self, name: str) -> str | None:
         """The sensor that the cost compares with a setpoint."""
-        return next((sensor for sensor, goal in self.tracked.items() if goal == name), None)
+        return next((sensor for sensor, goal in self.compared.items() if goal == name), None)
 
     def within(self, name: str, setpoint: Setpoint) -> float:
         """How near to a scheduled setpoint a reading has arrived."""
