@@ -35,6 +35,8 @@ def binned_state(rig: Rig) -> tuple[Filters, tuple[Axis, ...]]:
         drafts = [_given(rig, name, feature, trends) for name, feature in rig.state.items()]
     else:
         drafts = _chosen(rig, trends)
+    shown = {draft.expression for draft in drafts}  # the cost of a change depends on the last output
+    drafts += [_discrete(rig, name, len(rig.actuators[name].levels)) for name in rig.changed if name not in shown]
     states = math.prod(draft.size for draft in drafts)
     actions = math.prod(len(actuator.levels) for actuator in rig.actuators.values())
     if states * actions > MAX_PAIRS:
@@ -72,19 +74,19 @@ def _given(rig: Rig, name: str, feature: Feature, trends: dict[str, str]) -> _Dr
 
 
 def _chosen(rig: Rig, trends: dict[str, str]) -> list[_Draft]:
-    """A tracked sensor gets its error and its trend, finest near zero; any other signal gets even bins."""
+    """A sensor compared with something gets its error and its trend, finest near zero; other signals get even bins."""
     continuous = [name for name, sensor in rig.sensors.items() if not sensor.discrete]
-    free = [name for name in rig.setpoints if name not in rig.tracked.values() and len(set(rig.ends(name))) > 1]
+    free = [name for name in rig.setpoints if name not in rig.compared.values() and len(set(rig.ends(name))) > 1]
     # One sensor alone seldom shows the whole state: which way it is moving matters too.
-    moving = [name for name in continuous if name in rig.tracked or len(rig.sensors) == 1]
+    moving = [name for name in continuous if name in rig.compared or len(rig.sensors) == 1]
     moving = [name for name in moving if not rig.sensors[name].wrap]
     each = max(3, min(31, int(CELL_BUDGET ** (1 / max(1, len(continuous) + len(moving) + len(free))))))
     drafts = []
     for name, sensor in rig.sensors.items():
         if sensor.discrete:
             drafts.append(_discrete(rig, name, sensor.states or len(sensor.values or ())))
-        elif name in rig.tracked:
-            error = f"{name} - {rig.tracked[name]}"
+        elif name in rig.compared:
+            error = f"{name} - {rig.compared[name]}"
             expression = wrapped(error, -sensor.span / 2, sensor.span / 2) if sensor.wrap else error
             drafts.append(_fanned(error, expression, sensor.span / 250, sensor.span / 6, min(each, 13)))
         else:

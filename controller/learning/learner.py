@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from qloop.controller.model.twin import Twin
 from qloop.controller.policy.agent import Agent
 from qloop.controller.policy.qfunction import QFunction
 from qloop.controller.rig.actions import Actions
@@ -19,6 +20,7 @@ class Learner(Agent):
     """An agent that learns. Its kernels are warm once it is built, and a seed repeats exactly."""
 
     default_steps = 100_000  # of a simulated run that is given no length
+    twin: Twin | None = None  # the one in force, once there is one to be trusted
 
     def __init__(self, rig: Rig, seed: int) -> None:
         self.rig = rig

@@ -1,6 +1,7 @@
 """One setpoint following its schedule, through pauses, outages and changes of the clocks."""
 
 import math
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -23,6 +24,7 @@ from qloop.controller.policy.track import (
 )
 from qloop.controller.rig.schedule import DAY, Schedule
 from qloop.controller.rig.schema import Rig, Setpoint
+from qloop.controller.store.rows import LONG_GAP
 from qloop.drivers.errors import InputError
 
 DAYS_AHEAD = 14  # for which times of day are laid out on the calendar: further than any plan looks
@@ -81,7 +83,17 @@ class Follower:
         self._return: Track | None = None  # the way back to a programme, after an outage
         self._reading = self._left_at = math.nan  # the last reading believed; the last before an outage
         self._until = -math.inf  # the calendar's schedule has been skipped up to this moment
+        self._begun = False  # whether its first period has been given
         self._go(0.0)
+
+    def tick(self, periods: int, readings: Sequence[float], now: float | None) -> None:
+        """So many periods have passed. `readings` begin with those of the last tick, if it was believed."""
+        reading = readings[self.sensor] if readings and self.sensor is not None else math.nan
+        if periods > LONG_GAP and self.programme:  # the host slept, or lost the device
+            self.interrupted(periods * self._period)
+            periods, reading = 0, math.nan
+        self.move(float(periods) if self._begun else 0.0, reading, now)
+        self._begun = True
 
     def move(self, periods: float, reading: float, now: float | None) -> None:
         if not math.isnan(reading):
@@ -112,7 +124,7 @@ class Follower:
         """The device has been out of control for so long."""
         if self.programme:
             self._left_at = self._reading if math.isnan(self._left_at) else self._left_at
-        elif not self.by_calendar:
+        elif self._begun and not self.by_calendar:
             self.move(max(0.0, seconds) / self._period, math.nan, None)
 
     def skip(self) -> None:
@@ -163,6 +175,7 @@ class Follower:
         return {
             "seconds": position * self._period,
             "waiting": position == stop,
+            "begun": self._begun,
             "held": self.held,
             "reading": None if math.isnan(reading) else reading,
             "returning": self._return is not None,
@@ -171,6 +184,7 @@ class Follower:
 
     def restore(self, data: dict[str, Any]) -> None:
         self.held, self._until = data["held"], data["until"] or -math.inf
+        self._begun = data["begun"]
         self._go(float(in_periods(data["seconds"], self._period)))
         if self.waiting and not data["waiting"]:
             self.skip()

@@ -26,6 +26,7 @@ class Schedules:
         self.idle = False  # set while ticks go by with the device out of control; a programme then stands still
         self.announce: Callable[[str, str], None] = lambda kind, message: None
         self.keep: Callable[..., None] | None = None  # takes facts for the run, by keyword
+        self.watch: Callable[[Sequence[float]], None] = lambda readings: None  # shown each tick's believed readings
         self.on_first: Callable[[], None] = lambda: None  # called when a setpoint that had no schedule gets one
         self._lock = threading.RLock()
         self._due: float | None = None  # the device's time at this loop's last tick
@@ -105,12 +106,13 @@ class Schedules:
                 if outage is not None or (self.idle and follower.programme):
                     follower.interrupted(outage or 0.0)
                 if not (self.idle and follower.programme):
-                    known = readings and follower.sensor is not None
-                    follower.move(periods, readings[follower.sensor or 0] if known else math.nan, now)
+                    follower.tick(periods, readings, now)
                     if self.keep:
                         self._note(name, follower)
             if not self.idle:
                 self._keep_places()
+        if readings:
+            self.watch(readings)
 
     def restore(self, facts: Mapping[str, Any]) -> None:
         """Go on from where a run's facts say. An operator's schedule stands until the rig's own is edited."""

@@ -119,13 +119,11 @@ class Told:
         return outlook
 
     def _follow(self, inputs: Mapping[str, float], readings: Sequence[float]) -> None:
-        periods = float(self._now is not None)
         counted = (self._start or 0.0) if self._now is None else self._now + self._rig.period
         self._now = max(counted, time.time()) if self._start is None else counted
         self._foreseen = []
         for name, follower in self._followers.items():
-            known = readings and follower.sensor is not None
-            follower.move(periods, readings[follower.sensor or 0] if known else math.nan, self._now)
+            follower.tick(1, readings, self._now)
             self._defaults[name] = follower.value
             if name not in inputs or self._echoed(name, float(inputs[name])):
                 self._foreseen.append(name)

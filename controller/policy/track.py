@@ -44,6 +44,14 @@ def track_of(schedule: Schedule, period: float, within: float) -> Track:
     return track
 
 
+def values_along(schedule: Schedule, period: float, seconds: Floats) -> Floats:
+    """The setpoints of the periods that begin so long after the start, if nothing waits."""
+    track, values = track_of(schedule, period, 0.0), np.empty((len(seconds), 1))
+    track.place[STOP] = NEVER
+    fill_ahead(track, np.round(seconds / period).astype(np.int64), values, 0)
+    return values[:, 0]
+
+
 def in_periods(seconds: ArrayLike, period: float) -> Floats:
     """Rounded, so that a point which falls on a tick is not put after it by the error of a division."""
     return np.round(np.asarray(seconds, np.float64) / period, 6)

@@ -16,7 +16,8 @@ def score(stage: dict[str, Any], units: dict[str, str]) -> str:
     """One stage's result, in the rig's units where the rig tracks something."""
     errors = [f"{name} off by {error:.2f} {units[name]}".rstrip() for name, error in stage["error"].items()]
     key = "cost" if "cost" in stage else "reward"
-    return ", ".join(errors) or f"{key} {stage[key]:.4g} a step"
+    outside = [f"{name} outside its band {share:.1%} of the time" for name, share in stage.get("outside", {}).items()]
+    return ", ".join([*(errors or [f"{key} {stage[key]:.4g} a step"]), *outside])
 
 
 def describe_status(status: dict[str, Any]) -> str:

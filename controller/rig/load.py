@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from qloop.controller.rig.schedule import BadPoint, Where, numbered
 from qloop.controller.rig.schema import Rig, Setpoint
 from qloop.drivers.errors import InputError, suggest
 
@@ -40,22 +41,54 @@ def load_rig(source: RigSource, overrides: Mapping[str, Any] | None = None) -> R
     for key, value in (overrides or {}).items():
         _override(table, key, value)
     try:
-        return Rig.model_validate(table)
+        return _with_files(table, where)
     except ValidationError as error:
         raise InputError(f"{where}: {explain(error)}") from None
 
 
 def scheduled(rig: Rig, name: str, schedule: Any, keys: Mapping[str, Any]) -> Setpoint:
-    """A rig's setpoint with another schedule, checked."""
-    own = rig.setpoints[name].model_dump(include={"unit", "range", "within", "timezone"})
+    """A rig's setpoint with another schedule, checked. It is points, or the text of a CSV file."""
+    table = {**rig.setpoints[name].model_dump(include={"unit", "range", "within", "timezone"}), **keys}
+    where: Where = numbered
+    if isinstance(schedule, str):
+        from qloop.controller.rig.schedule_file import points_in
+
+        schedule, where = points_in(schedule, name, rig.unit(name))
     try:
-        setpoint = Setpoint.model_validate({**own, **keys, "schedule": schedule})
+        setpoint = Setpoint.model_validate({**table, "schedule": schedule})
         rig.check_schedule(name, setpoint)
     except ValidationError as error:
-        raise InputError(f"{name}: {explain(error)}") from None
-    except ValueError as error:
-        raise InputError(f"{name}: {error}") from None
+        raise InputError(f"{name}: {explain(error, {name: where})}") from None
+    except BadPoint as error:
+        raise InputError(f"{name}: {error.told(where)}") from None
     return setpoint
+
+
+def _with_files(table: dict[str, Any], source: str) -> Rig:
+    """The rig, with the points of each schedule's file in place of its name, so that nothing needs the file again."""
+    setpoints = table.get("setpoints")
+    given = setpoints.items() if isinstance(setpoints, dict) else ()
+    files = {name: it for name, it in given if isinstance(it, dict) and isinstance(it.get("schedule"), str)}
+    if not files:
+        return Rig.model_validate(table)
+    from qloop.controller.rig.schedule_file import read_points  # which needs pandas, and that is slow to import
+
+    # A file is read in the setpoint's unit, and it takes the rest of the rig to know that.
+    bare = {name: {"unit": it.get("unit", ""), "value": 0.0} for name, it in files.items()}
+    draft = Rig.model_validate(table | {"setpoints": table["setpoints"] | bare})
+    filled, lines = {}, {}
+    for name, setpoint in files.items():
+        try:
+            points, lines[name] = read_points(
+                draft.folder / Path(setpoint["schedule"]).expanduser(), name, draft.unit(name)
+            )
+        except InputError as error:
+            raise InputError(f"{source}: setpoints.{name}.schedule: {error}") from None
+        filled[name] = setpoint | {"schedule": points}
+    try:
+        return Rig.model_validate(table | {"setpoints": table["setpoints"] | filled})
+    except ValidationError as error:
+        raise InputError(f"{source}: {explain(error, lines)}") from None
 
 
 def parse_value(text: str) -> Any:
@@ -99,7 +132,8 @@ def _override(table: dict[str, Any], key: str, value: Any) -> None:
     table[last] = value
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: ValidationError, lines: Mapping[str, Where] | None = None) -> str:
+    """`lines` names the points of those setpoints whose schedules came from files."""
     problem = error.errors()[0]
     place = [str(part) for part in problem["loc"] if part != "[key]"]
     match problem["type"]:
@@ -110,6 +144,11 @@ def explain(error: ValidationError) -> str:
                 cause = "this key belongs at the top of the file, above the first [table]"
         case "missing":
             cause = "this is required; add it"
+        case "value_error" if isinstance(bad := problem["ctx"]["error"], BadPoint):
+            lines = lines or {}
+            name = bad.setpoint or (place[1] if place[:1] == ["setpoints"] else "")
+            place = ["setpoints", name, "schedule"] if name else []
+            cause = bad.told(lines.get(name, numbered) if name else next(iter(lines.values()), numbered))
         case "value_error":
             cause = str(problem["ctx"]["error"])
         case "literal_error":

@@ -54,7 +54,18 @@ def numbered(index: int) -> str:
     return f"point {index + 1}"
 
 
-def tidy(points: Any, where: Where = numbered) -> tuple[Point, ...]:
+class BadPoint(ValueError):
+    """Whoever knows where the points came from says which it was."""
+
+    def __init__(self, index: int, cause: str, setpoint: str = "") -> None:
+        super().__init__(f"{numbered(index)}: {cause}")
+        self.index, self.cause, self.setpoint = index, cause, setpoint
+
+    def told(self, where: Where) -> str:
+        return f"{where(self.index)}: {self.cause}"
+
+
+def tidy(points: Any) -> tuple[Point, ...]:
     """Points as TOML or JSON gives them, in one form. Raises `ValueError`, as `parse` does."""
     if not isinstance(points, list | tuple) or not points:
         raise ValueError('give points, as in [["0h", 20], ["1.5h", 95]], or the name of a CSV file')
@@ -63,16 +74,16 @@ def tidy(points: Any, where: Where = numbered) -> tuple[Point, ...]:
     tidied: list[Point] = []
     for i, point in enumerate(points):
         if not isinstance(point, list | tuple) or len(point) < 2 or list(point[2:]) not in ([], [WAIT]):
-            raise ValueError(f'{where(i)}: {point!r:.60} is not a point; write ["1h", 95] or ["1h", 95, "{WAIT}"]')
+            raise BadPoint(i, f'{point!r:.60} is not a point; write ["1h", 95] or ["1h", 95, "{WAIT}"]')
         when, value = point[:2]
         if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e30:
-            raise ValueError(f"{where(i)}: {value!r:.40} is not a number; write one such as 20.5, without quotes")
+            raise BadPoint(i, f"{value!r:.40} is not a number; write one such as 20.5, without quotes")
         text = when.isoformat() if isinstance(when, date | time) else " ".join(str(when).split())
         tidied.append((text, float(value), WAIT) if point[2:] else (text, float(value)))
     return tuple(tidied)
 
 
-def parse(points: Sequence[Point], ramp: bool, repeat: str | None, timezone: str | None, where: Where) -> Schedule:
+def parse(points: Sequence[Point], ramp: bool, repeat: str | None, timezone: str | None) -> Schedule:
     zone = zone_named(timezone)
     first, seconds = None, list[float]()
     for i, (text, *_) in enumerate(points):
@@ -80,15 +91,15 @@ def parse(points: Sequence[Point], ramp: bool, repeat: str | None, timezone: str
         try:
             kind, at = _moment(str(text), zone, before)
         except ValueError as error:
-            raise ValueError(f"{where(i)}: {error}") from None
+            raise BadPoint(i, str(error)) from None
         if kind != (first := first or kind):
-            raise ValueError(f"{where(i)}: {text!r} is {_KINDS[kind]}; write {_KINDS[first]}, as in the first point")
+            raise BadPoint(i, f"{text!r} is {_KINDS[kind]}; write {_KINDS[first]}, as in the first point")
         if at <= before:
             cure = "give each time once" if at == before else "put the points in order of time"
             cure += ", each counted from the start" if kind == "elapsed" else ""
-            raise ValueError(f"{where(i)}: {text!r} does not come after {points[i - 1][0]!r}; {cure}")
+            raise BadPoint(i, f"{text!r} does not come after {points[i - 1][0]!r}; {cure}")
         if kind != "elapsed" and WAIT in points[i][2:]:
-            raise ValueError(f'{where(i)}: the clock cannot wait; give times from the start, as in "1h"')
+            raise BadPoint(i, 'the clock cannot wait; give times from the start, as in "1h"')
         seconds.append(at)
     assert first
     cycle = duration(repeat) if repeat else DAY if first == "daily" else 0.0
@@ -97,7 +108,7 @@ def parse(points: Sequence[Point], ramp: bool, repeat: str | None, timezone: str
     if (first == "daily" and cycle != DAY) or (first == "dated" and cycle):
         raise ValueError("times of day come round every day, and dates never do; leave repeat out")
     if cycle and seconds[-1] > cycle:
-        raise ValueError(f"{where(len(points) - 1)}: {points[-1][0]!r} is past repeat = {repeat!r}; lengthen that")
+        raise BadPoint(len(points) - 1, f"{points[-1][0]!r} is past repeat = {repeat!r}; lengthen that")
     return Schedule(first, tuple(points), tuple(seconds), ramp, cycle, zone)
 
 

@@ -15,7 +15,7 @@ from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, StrictFl
 from qloop.controller.rig.bands import Floats, cheapest, is_band
 from qloop.controller.rig.expression import CHANGE, RESERVED, Expression, name_changes
 from qloop.controller.rig.options import LearningOptions
-from qloop.controller.rig.schedule import Point, Schedule, Where, numbered, parse, tidy
+from qloop.controller.rig.schedule import BadPoint, Point, Schedule, parse, tidy
 from qloop.drivers.connect import DRIVERS
 from qloop.drivers.errors import InputError, suggest
 from qloop.drivers.keys import check_keys
@@ -120,7 +120,7 @@ class Setpoint(Section):
 
     @cached_property
     def timetable(self) -> Schedule | None:
-        return parse(self.schedule, self.ramp, self.repeat, self.timezone, numbered) if self.schedule else None
+        return parse(self.schedule, self.ramp, self.repeat, self.timezone) if self.schedule else None
 
     @model_validator(mode="after")
     def _somewhere(self) -> Self:
@@ -223,27 +223,24 @@ class Rig(Section):
             if feature.bins and not feature.range and (feature.trend or (feature.value or name) not in self.names):
                 raise ValueError(f"state.{name}: give the range = [low, high] that its bins cover")
         for name, setpoint in self.setpoints.items():
-            try:
-                self.check_schedule(name, setpoint)
-            except ValueError as error:
-                raise ValueError(f"setpoints.{name}.schedule: {error}") from None
+            self.check_schedule(name, setpoint)
         return self
 
-    def check_schedule(self, name: str, setpoint: Setpoint, where: Where = numbered) -> None:
-        """Raise `ValueError` if a setpoint of this rig could not follow the schedule of `setpoint`."""
+    def check_schedule(self, name: str, setpoint: Setpoint) -> None:
+        """Raise `BadPoint` if a setpoint of this rig could not follow the schedule of `setpoint`."""
         if not (schedule := setpoint.timetable):
             return
         sensor, (low, high) = self.follower(name), self.permitted(name)
         limit = self.sensors[sensor].limit if sensor else None
         for i, value in enumerate(schedule.values):
             if limit and (edge := limit.max) is not None and value > edge:
-                raise ValueError(f"{where(i)}: {value:g} is above the limit of {sensor}, {edge:g}; lower it")
+                raise BadPoint(i, f"{value:g} is above the limit of {sensor}, {edge:g}; lower it", name)
             if limit and (edge := limit.min) is not None and value < edge:
-                raise ValueError(f"{where(i)}: {value:g} is below the limit of {sensor}, {edge:g}; raise it")
+                raise BadPoint(i, f"{value:g} is below the limit of {sensor}, {edge:g}; raise it", name)
             if not low <= value <= high:
-                raise ValueError(f"{where(i)}: {value:g} is outside the range, {low:g} to {high:g}; change one of them")
+                raise BadPoint(i, f"{value:g} is outside the range, {low:g} to {high:g}; change one of them", name)
         if schedule.waits and not sensor:
-            raise ValueError(f"{where(schedule.waits[0])}: no sensor follows {name} in the cost; leave out the wait")
+            raise BadPoint(schedule.waits[0], f"no sensor follows {name} in the cost; leave out the wait", name)
 
     def _expressions(self) -> Iterator[tuple[str, str, tuple[str, ...]]]:
         with_changes = (*self.names, *(CHANGE + name for name in self.actuators))

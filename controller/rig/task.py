@@ -19,7 +19,7 @@ class Task:
 
     def __init__(self, rig: Rig) -> None:
         self._names = rig.cost_names
-        self._changed = [list(rig.actuators).index(name) for name in rig.changed]
+        self._changed = [rig.names.index(name) - len(rig.names) for name in rig.changed]
         self.episode = episode = rig.episode or Episode()
         self.steps = episode.steps or sys.maxsize
         key = "cost" if rig.cost is not None else "reward"
@@ -28,6 +28,7 @@ class Task:
         self.ready = self._checked("episode.ready", Expression(episode.ready)) if episode.ready else None
 
     def changes(self, outputs: Sequence[float], before: Sequence[float]) -> tuple[float, ...]:
+        """Each argument ends with the outputs of a period."""
         return tuple([outputs[i] - before[i] for i in self._changed])
 
     def _checked(self, key: str, expression: Expression) -> Callable[[Sequence[float]], float]:

@@ -64,6 +64,7 @@ class RigEnv(gymnasium.Env[Any, Any]):
         if self._loop is None or (seed is not None and self._repeatable):
             self._loop = self._open(int(self.np_random.integers(2**31)) if seed is None else seed)
         with self._ending_safe(self._loop) as loop:
+            loop.setpoints.rewind()
             loop.setpoints.fix((options or {}).get("setpoints", {}))
             self._check_trip(loop)
             loop.reset()
@@ -80,11 +81,14 @@ class RigEnv(gymnasium.Env[Any, Any]):
                 raise InputError(
                     f"the action is {action!r}; it must be a whole number from 0 to {len(self.outputs) - 1}"
                 )
-            applied = self._actions.nearest(loop.drive(self._actions.values[int(action)]))
+            before = loop.gate.outputs
+            applied = self._actions.nearest(outputs := loop.drive(self._actions.values[int(action)]))
             self._sense(loop)
             step = loop.step
             # The loop puts no cost on a step that a fault spoilt, but zero would pass for a very good one.
-            cost = loop.task.cost(step.values) if loop.task.cost and not step.linked else step.cost
+            cost = step.cost
+            if loop.task.cost and not step.linked:
+                cost = loop.task.cost(step.values + loop.task.changes(outputs, before))
             info = self._info(loop) | {"applied": applied, "clean": step.linked}
             if step.ended:
                 self._halt(loop)

@@ -86,7 +86,8 @@ class Loop:
         past = readings + self._targets + gate.outputs
         self.ticks += 1
         if self.ticks >= self.setpoints.next_move:
-            self.setpoints.move(self.ticks, self.ticker.due, () if self.step.false_reading else self.step.values)
+            believed = () if self._first or self.step.false_reading else self.step.values
+            self.setpoints.move(self.ticks, self.ticker.due, believed)
         self._targets = self.setpoints.values
         self._inputs = readings + self._targets
         step = Step(self._inputs + gate.outputs)
@@ -99,7 +100,7 @@ class Loop:
             step.false_reading, self._linked = True, False
         if step.linked:
             if self._weighs_change:
-                past += task.changes(past[-len(self.rig.actuators) :], self.step.values[-len(self.rig.actuators) :])
+                past += task.changes(past, self.step.values)
             step.cost = task.cost(past) if task.cost else -device.reward
             self.steps, self._spoilt = self.steps + 1, 0
         if (step.limited and not self.step.limited) or (step.false_reading and not self.step.false_reading):

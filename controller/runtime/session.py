@@ -14,10 +14,11 @@ from qloop.controller.policy.agent import Agent
 from qloop.controller.policy.schedules import Schedules
 from qloop.controller.rig.schema import Rig
 from qloop.controller.runtime.loop import Loop
+from qloop.controller.runtime.ramps import RampWatch
 from qloop.controller.runtime.stored_twin import prior_for
 from qloop.controller.safety.symptoms import Habits
 from qloop.controller.store.arrays import nest
-from qloop.controller.store.match import differences
+from qloop.controller.store.match import differences, same_ends
 from qloop.controller.store.reader import RunPath, RunReader
 from qloop.controller.store.rows import Log
 from qloop.controller.store.writer import RunWriter, rig_data
@@ -56,6 +57,7 @@ class Session(Closing):
         self.require_clear()
         self._admit(device.simulated)
         self.learner.prepare(not device.clock.virtual)
+        self._ramps.realtime = not device.clock.virtual
         self.loop = Loop(self.rig, device, self.store, self.seed, self.schedules)
         if self._mark[0] == math.inf:  # an earlier loop ended before it took the snapshot asked of it
             self.snapshot()
@@ -135,15 +137,20 @@ class Session(Closing):
             self.store.habits = {name: Habits(**it) for name, it in reader.facts.get("habits", {}).items()}
             self.learner = make_learner(self.rig, self.seed)
             stack.callback(self.learner.close)
-            if not changes and (arrays := reader.arrays("learner")):
+            # A schedule with other prices has other bins, which are filled again from the log.
+            rebinned = self.rig.method != "twin" and not same_ends(reader.rig, self.rig)
+            if not (changes or rebinned) and (arrays := reader.arrays("learner")):
                 self.learner.restore(arrays)
-            learned = reader.facts["snapshot"]
+            learned = reader.first if rebinned else reader.facts["snapshot"]
             if learned < reader.rows:
                 self.learner.absorb(reader.log(max(0, learned - 1)))
         self.learner.announce = self.store.event
         self.schedules = Schedules(self.rig)
         self.schedules.announce, self.schedules.keep = self.store.event, self.store.put
         self.schedules.restore(self.store.facts)
+        self._ramps = RampWatch(self.learner, self.schedules, self.store.event)
+        self.schedules.watch = self._ramps.look
+        stack.callback(self._ramps.close)
         self.store.put(rig=rig_data(self.rig), method=self.rig.method, version=version("qloop"))
         libraries = {name: sys.modules[name].__version__ for name in ("numpy", "numba")}
         self.store.put(versions={"Python": platform.python_version(), **libraries})

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from qloop.controller.policy.setpoints import Setpoints
+from qloop.controller.policy.track import values_along
 from qloop.controller.rig.expression import Expression
 from qloop.controller.rig.schema import Rig
 from qloop.controller.safety.limits import bounds_of
@@ -61,8 +62,12 @@ def complete(log: Log, has_reward: bool = False) -> Log:
     """Fill in, in place, what the rig decides: setpoints that are missing or out of range, costs and flags."""
     rig = log.rig
     for k, name in enumerate(rig.setpoints):
-        low, high = rig.ends(name)
-        if not ((log.column(name) >= low) & (log.column(name) <= high)).all():
+        low, high = rig.permitted(name)
+        if ((log.column(name) >= low) & (log.column(name) <= high)).all():
+            continue
+        if schedule := rig.setpoints[name].timetable:
+            log.column(name)[:] = values_along(schedule, rig.period, log.time - log.time[:1])
+        else:
             practice, tick = Setpoints(rig, 0), 0
             while tick < len(log):
                 log.column(name)[tick : practice.next_move] = practice.values[k]
@@ -72,10 +77,11 @@ def complete(log: Log, has_reward: bool = False) -> Log:
     log.data[:, 1] = flags
     ends = log.transitions
     during = [*log.readings[ends].T, *log.setpoints[ends - 1].T, *log.outputs[ends - 1].T]
+    changes = [log.column(name)[ends - 1] - log.values[ends - 1, rig.names.index(name)] for name in rig.changed]
     with np.errstate(all="ignore"):
         if rig.cost_expression:
             log.cost[:] = 0.0
-            log.cost[ends] = rig.cost_expression.vectorised(rig.names)(during)
+            log.cost[ends] = rig.cost_expression.vectorised(rig.cost_names)(during + changes)
         elif not has_reward:
             raise InputError(f'{rig.name}: reward = "device" can be learned only from a run that recorded it')
         if rig.episode and rig.episode.done:

@@ -9,9 +9,16 @@ from qloop.controller.rig.schema import Rig
 def differences(old: Rig, new: Rig, simulated: bool) -> Iterator[str]:
     """What changed among the things that give the run's rows and table their meaning."""
     before, after = _meaning(old, simulated), _meaning(new, simulated)
+    for name, setpoint in (*old.setpoints.items(), *new.setpoints.items()):
+        if setpoint.schedule:  # whose range may come from its points, and they may change
+            before[f"setpoints.{name}.range"] = after[f"setpoints.{name}.range"] = None
     for key in before | after:
         if before.get(key) != after.get(key):
             yield f"{key} was {_show(before.get(key))} and is now {_show(after.get(key))}"
+
+
+def same_ends(old: Rig, new: Rig) -> bool:
+    return [*map(old.ends, old.setpoints)] == [*map(new.ends, new.setpoints)]
 
 
 def _meaning(rig: Rig, simulated: bool) -> dict[str, Any]:

@@ -36,15 +36,23 @@ def status(run: RunPath) -> dict[str, Any]:
 
 
 def summarise(log: Log) -> dict[str, Any]:
-    """The mean cost (or reward) of a step, and the mean error of each tracked sensor in its own unit."""
+    """The mean cost (or reward) of a step, and the mean error of each tracked sensor in its own unit.
+
+    "outside" has, for each sensor with a band, the share of the time that it was outside.
+    """
     rig, ends = log.rig, log.transitions
     errors = {}
     for sensor, goal in rig.tracked.items():
         error = log.column(sensor)[ends] - (log.column(goal)[ends - 1] if isinstance(goal, str) else goal)
         errors[sensor] = float(np.abs(rig.sensors[sensor].around(error)).mean())
+    outside = {}
+    for sensor in rig.bands:
+        setpoints, which = np.unique(log.setpoints[ends - 1], axis=0, return_inverse=True)
+        low, high = (edge[which.ravel()] for edge in rig.band(sensor, setpoints))
+        outside[sensor] = float(np.mean((log.column(sensor)[ends] < low) | (log.column(sensor)[ends] > high)))
     cost = float(log.cost[ends].mean())
     score = {"cost": cost} if rig.cost is not None else {"reward": 0.0 - cost}
-    return {"until": float(log.time[-1]), **score, "error": errors}
+    return {"until": float(log.time[-1]), **score, "error": errors, "outside": outside}
 
 
 def clear_trip(run: RunPath) -> str | None:
