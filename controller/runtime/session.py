@@ -7,6 +7,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import asdict
 from importlib.metadata import version
+from typing import Any
 
 from qloop.controller.learning.bins import binned_state
 from qloop.controller.learning.methods import make_learner
@@ -17,7 +18,8 @@ from qloop.controller.runtime.loop import Loop
 from qloop.controller.runtime.ramps import RampWatch
 from qloop.controller.runtime.stored_twin import prior_for
 from qloop.controller.safety.symptoms import Habits
-from qloop.controller.store.arrays import nest
+from qloop.controller.store.arrays import nest, unnest
+from qloop.controller.store.damage import DamagedSnapshot
 from qloop.controller.store.match import differences, same_ends
 from qloop.controller.store.reader import RunPath, RunReader
 from qloop.controller.store.rows import Log
@@ -41,6 +43,7 @@ class Session(Closing):
             raise InputError(f"the seed is {seed}; it must be 0 or more")
         self.rig = rig
         self.loop: Loop | None = None
+        self._absorbing = False
         self._mark = (time.monotonic(), 0, 0)  # of the last snapshot: when, at which row, and its bytes
         with ExitStack() as stack:
             binned_state(rig)  # refuses a table that is too large, before there is a folder to clear up
@@ -79,11 +82,13 @@ class Session(Closing):
             self.store.put(overruns=self.store.facts.get("overruns", 0) + loop.overruns)
             loop.overruns = 0
 
-    def absorb(self, log: Log, simulated: bool) -> None:
-        """Add rows from elsewhere to the run, and learn from them."""
+    def absorb(self, log: Log, simulated: bool, **facts: Any) -> None:
+        """Add rows from elsewhere to the run, whole and together with these facts, and learn from them."""
         self._admit(simulated)
-        self.store.extend(log)
+        self._absorbing = True
+        self.store.extend(log, **facts)
         self.learner.absorb(log)
+        self._absorbing = False
 
     def adopt(self, run: RunPath) -> None:
         """Give the learner another run's twin as a prior."""
@@ -139,11 +144,18 @@ class Session(Closing):
             stack.callback(self.learner.close)
             # A schedule with other prices has other bins, which are filled again from the log.
             rebinned = self.rig.method != "twin" and not same_ends(reader.rig, self.rig)
-            if not (changes or rebinned) and (arrays := reader.arrays("learner")):
-                self.learner.restore(arrays)
             learned = reader.first if rebinned else reader.facts["snapshot"]
+            try:
+                if (arrays := unnest("learner", reader.snapshot())) and not (changes or rebinned):
+                    self.learner.restore(arrays)
+            except DamagedSnapshot:
+                reader.warn("its snapshot is damaged, and is rebuilt from the rows")
+                learned = reader.first
+            reader.log(-1)  # new rows go beside the last, so damage there must be found now
             if learned < reader.rows:
                 self.learner.absorb(reader.log(max(0, learned - 1)))
+        if reader.damage:
+            self.store.repair()
         self.learner.announce = self.store.event
         self.schedules = Schedules(self.rig)
         self.schedules.announce, self.schedules.keep = self.store.event, self.store.put
@@ -175,4 +187,5 @@ class Session(Closing):
 
     def _last_snapshot(self) -> None:
         self.loop = None
-        self.snapshot()
+        if not self._absorbing:  # or it would hold a part of a source; the next session learns that from its rows
+            self.snapshot()

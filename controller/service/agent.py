@@ -34,7 +34,7 @@ class ModeAgent(Agent):
             return
         if self._mode == "learn":
             session.snapshot()
-        session.store.set_learning(mode == "learn")
+        session.store.set_mode(mode)
         if mode == "learn":
             self._learner.restart()
             self._resuming = True

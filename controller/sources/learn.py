@@ -63,8 +63,7 @@ def learn(
             if (digest := hashlib.sha256(log.data.tobytes()).hexdigest()) in taken:
                 say(f"{path} is already in {out}, and is not added again.")
                 continue
-            session.absorb(log, kind)
-            session.store.put(sources=(taken := [*taken, digest]))
+            session.absorb(log, kind, sources=(taken := [*taken, digest]))
         if prior is not None:
             session.adopt(prior)
         else:

@@ -7,6 +7,7 @@ the number of the database's last commit. The next commit has the facts too, and
 import contextlib
 import json
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,10 @@ def deposit(run: Path, facts: Mapping[str, Any]) -> None:
             file.seek(0)
             file.write(line)
             os.fsync(file.fileno())
+            if sys.platform == "darwin":  # where that leaves the data in the drive's cache
+                import fcntl
+
+                fcntl.fcntl(file, fcntl.F_FULLFSYNC)
 
 
 def newer_than(run: Path, facts: Mapping[str, Any]) -> dict[str, Any]:

@@ -23,6 +23,9 @@ FALSE_READING = 16  # not to be believed; neither this row nor the next is LINKE
 FIRST = 32  # earlier readings say nothing about this one: a new episode, or the end of a long gap
 _FLAGS = (LINKED, TERMINAL, TRUNCATED, LIMITED, FALSE_READING, FIRST)
 
+# Who chose a row's outputs. A summary holds the place of a mode in this list, so add to its end.
+MODES = ("learn", "hold", "manual", "paused", "tripped", "imported")
+
 LONG_GAP = 10  # missed ticks after which the history of readings is void
 
 HEAD = ("time", "flags", "allowed", "cost")  # the columns before the rig's signals
@@ -69,12 +72,17 @@ class Log:
     rig: Rig
     data: Floats
     masks: Mapping[int, int] = field(default_factory=dict)  # the set of actions behind each `allowed` code
+    # Only a log that was read from a run has these two.
+    wall: Floats | None = None  # each row's Unix time; NaN if it was imported
+    modes: NDArray[np.int8] | None = None  # each row's mode, as its place in MODES
 
     def __len__(self) -> int:
         return len(self.data)
 
     def __getitem__(self, rows: slice) -> "Log":
-        return Log(self.rig, self.data[rows], self.masks)
+        if self.wall is None or self.modes is None:
+            return Log(self.rig, self.data[rows], self.masks)
+        return Log(self.rig, self.data[rows], self.masks, self.wall[rows], self.modes[rows])
 
     def column(self, name: str) -> Floats:
         """A sensor, setpoint or actuator."""
@@ -83,6 +91,10 @@ class Log:
     def marked(self, flags: int) -> NDArray[np.bool_]:
         """Which rows have any of these flags."""
         return np.asarray(self.data[:, 1].astype(np.int64) & flags != 0)
+
+    def in_mode(self, *modes: str) -> NDArray[np.bool_]:
+        """Which rows were recorded in any of these modes. Those of no run count as "learn"."""
+        return np.isin(np.zeros(len(self)) if self.modes is None else self.modes, list(map(MODES.index, modes)))
 
     @property
     def time(self) -> Floats:

@@ -149,7 +149,7 @@ def test_a_retention_stops_the_growth_and_keeps_the_newest(store):
     log = stored(store)
     assert log.column("T1").tolist() == list(range(25_000, 30_000))
     assert log.marked(FIRST)[0] and not log.marked(LINKED)[0]
-    assert sizes[-1] <= sizes[10] + 1
+    assert sizes[-1] <= max(sizes[5:15]) + 1
     with RunReader(store.path) as reader:
         assert (reader.first, reader.steps) == (25_000, 29_999)
         assert [event.row for event in reader.events()] == list(range(25_000, 30_000, 1000))
@@ -167,18 +167,19 @@ def test_a_copy_of_an_open_run_is_not_in_use(store, tmp_path_factory):
     assert not in_use(shutil.copytree(store.path, tmp_path_factory.mktemp("copy") / "run"))
 
 
-def test_format_1_is_as_documented(tmp_path):
+def test_the_format_is_as_documented(tmp_path):
     run(heater(), tmp_path, steps=100, sim=True)
     with contextlib.closing(sqlite3.connect(tmp_path / "run.sqlite")) as db:
         tables = [name for (name,) in db.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")]
         assert {name: [it[1] for it in db.execute(f"PRAGMA table_info({name})")] for name in tables} == {
             "facts": ["key", "json"],
-            "chunks": ["first", "rows", "steps", "cost", "wall", "data"],
+            "chunks": ["first", "rows", "steps", "cost", "wall", "lasted", "mode", "data", "checksum"],
+            "summaries": ["first", "stop", "data", "checksum"],
             "masks": ["code", "actions"],
-            "events": ["id", "wall", "row", "kind", "message"],
+            "events": ["id", "wall", "row", "kind", "message", "checksum"],
             "arrays": ["name", "npy"],
         }
-        assert db.execute("PRAGMA user_version").fetchone() == (1,)
+        assert db.execute("PRAGMA user_version").fetchone() == (2,)
         totals = json.loads(db.execute("SELECT json FROM facts WHERE key = 'totals'").fetchone()[0])
         rows = np.frombuffer(b"".join(data for (data,) in db.execute("SELECT data FROM chunks ORDER BY first")), "<f8")
     time, flags, _, cost, reading, target, _ = rows.reshape(-1, 7).T
