@@ -13,6 +13,7 @@ from qloop.controller.rig.actions import Actions, Values
 from qloop.controller.rig.schema import Rig
 from qloop.controller.rig.task import Task
 from qloop.controller.runtime.readiness import await_ready
+from qloop.controller.runtime.rest import await_rest
 from qloop.controller.runtime.ticker import Ticker
 from qloop.controller.safety.gate import Gate
 from qloop.controller.safety.limits import require_limits
@@ -133,6 +134,8 @@ class Loop:
             self.setpoints.rewind()
         if self.task.ready or self.task.episode.ask:
             await_ready(self.rig, self.task, self.device, self.ticker, self.setpoints.values, self.recorder.event)
+        elif self.step.truncated and not self.device.simulated:
+            await_rest(self.rig, self.device, self.ticker, self.step.values, self.recorder.event)
         self.gate.restart()
         self.ticker.restart()
         self._first, self._linked, self._age = True, False, 0
