@@ -7,11 +7,12 @@ from typing import Any
 from qloop.drivers.errors import InputError, suggest
 from qloop.drivers.plugins import is_reference, load_class
 from qloop.sim.plant import Plant
+from qloop.sim.plants.cartpole import CartPole
 from qloop.sim.plants.heater import Heater
 from qloop.sim.plants.pendulum import Pendulum
 from qloop.sim.plants.tank import Tank
 
-PLANTS = {"heater": Heater, "tank": Tank, "pendulum": Pendulum}
+PLANTS = {"heater": Heater, "tank": Tank, "pendulum": Pendulum, "cartpole": CartPole}
 
 
 def make_plant(name: str, params: Mapping[str, Any], folder: Path) -> Plant:
