@@ -8,6 +8,7 @@ import numpy as np
 
 from qloop.controller.rig.schema import FROM_DEVICE, MAX_ACTIONS
 from qloop.drivers.errors import InputError
+from qloop.drivers.spec import RANGE_STEPS
 from qloop.sim.gym_make import make_env
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def gym_table(env_id: str, params: Mapping[str, Any] | None = None) -> dict[str,
             shown, moves = signals(env.observation_space), signals(env.action_space)
             if not all(map(_bounded, shown)):
                 shown = _probed(env, shown)
-            actuators = [_actuator(move, alone=len(moves) == 1) for move in moves]
+            actuators = [_actuator(move, few=(RANGE_STEPS + 2) ** len(moves) <= MAX_ACTIONS) for move in moves]
         except InputError as error:
             raise InputError(f"gym:{env_id}: {error}") from None
     return {
@@ -55,13 +56,16 @@ def _sensor(signal: "Signal") -> dict[str, Any]:
     return {"range": [signal.low, signal.high]}
 
 
-def _actuator(move: "Signal", alone: bool) -> dict[str, Any]:
+def _actuator(move: "Signal", few: bool) -> dict[str, Any]:
+    """A box is a range, unless there are so many that the levels which stand for them would be too many."""
     if not _bounded(move):  # one unit each way from the nearest value to zero
         middle = min(max(0.0, move.low), move.high)
         move = move._replace(low=max(move.low, middle - 1), high=min(move.high, middle + 1))
     if move.whole and move.high - move.low >= MAX_ACTIONS:
         raise InputError(f"it has {move.high - move.low + 1:,.0f} actions, and the limit is {MAX_ACTIONS:,}")
-    count = int(move.high - move.low) + 1 if move.whole else 5 if alone else 3
+    if few and not move.whole and move.low < move.high:
+        return {"range": [move.low, move.high], "safe": min(max(0.0, move.low), move.high)}
+    count = int(move.high - move.low) + 1 if move.whole else 3
     levels = np.unique(np.linspace(move.low, move.high, count).round(0 if move.whole else 12)).tolist()
     return {"levels": levels, "safe": min(levels, key=abs)}
 

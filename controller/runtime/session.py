@@ -20,7 +20,7 @@ from qloop.controller.runtime.stored_twin import prior_for
 from qloop.controller.safety.symptoms import Habits
 from qloop.controller.store.arrays import nest, unnest
 from qloop.controller.store.damage import DamagedSnapshot
-from qloop.controller.store.match import differences, same_ends
+from qloop.controller.store.match import continued, differences, same_ends
 from qloop.controller.store.reader import RunPath, RunReader
 from qloop.controller.store.rows import Log
 from qloop.controller.store.writer import RunWriter, rig_data
@@ -133,6 +133,7 @@ class Session(Closing):
 
     def _resume(self, stack: ExitStack) -> None:
         with RunReader(self.store.path) as reader:
+            self.rig = self.store.rig = continued(reader.rig, self.rig)
             changes = list(differences(reader.rig, self.rig, bool(reader.facts["simulated"])))
             if changes and reader.rows:
                 raise InputError(

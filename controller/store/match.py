@@ -6,6 +6,15 @@ from typing import Any
 from qloop.controller.rig.schema import Rig
 
 
+def continued(old: Rig, new: Rig) -> Rig:
+    """The rig to continue a run with. A run of gym:ID that has levels where ID has a box keeps them."""
+    unnamed = old.name == new.name == new.environment
+    if not unnamed or list(old.actuators) != list(new.actuators):
+        return new
+    kept = {name: it for name, it in old.actuators.items() if it.listed and new.actuators[name].range == old.ends(name)}
+    return new.model_copy(update={"actuators": new.actuators | kept}) if kept else new
+
+
 def differences(old: Rig, new: Rig, simulated: bool) -> Iterator[str]:
     """What changed among the things that give the run's rows and table their meaning."""
     before, after = _meaning(old, simulated), _meaning(new, simulated)

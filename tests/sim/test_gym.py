@@ -221,3 +221,12 @@ def test_a_real_device_is_kept_alive_while_a_step_waits():
         env.reset()
         env.step(1)
     assert beats and device.closed
+
+
+def test_a_box_is_a_range_but_a_run_with_levels_is_continued_with_them(tmp_path):
+    rig = load_rig("gym:Pendulum-v1", {"learning.method": "online"})
+    assert rig.actuators["action"].range == (-2, 2)
+    stored = load_rig(rig, {"actuators.action": {"levels": [-2, 0, 2], "safe": 0}})
+    run(stored, tmp_path, steps=20)
+    assert run(rig, tmp_path, steps=20)["steps"] == 40
+    assert load_policy(tmp_path).rig.actuators["action"].levels == (-2, 0, 2)
