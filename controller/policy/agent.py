@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 from qloop.controller.rig.actions import Values
 from qloop.controller.rig.setpoints import Outlook
-from qloop.controller.store.rows import Step
+from qloop.controller.store.rows import Floats, Step
 
 
 class Agent(ABC):
@@ -23,6 +23,13 @@ class Agent(ABC):
         `values` are the readings, the setpoints and the outputs in force. `allowed` is the set of actions that the
         gate will let through.
         """
+
+    def skip(self, outputs: Values) -> None:  # noqa: B027
+        """A period under these outputs has ended in a false reading. It is called in place of `choose`."""
+
+    def forecast(self) -> Floats | None:
+        """The readings expected after each of the coming periods, if it has a twin to tell."""
+        return None
 
     def learn(self, step: Step, outputs: Values) -> None:  # noqa: B027
         """`outputs` have been applied at the step last shown to `choose`, and may not be the ones chosen."""

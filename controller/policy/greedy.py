@@ -10,7 +10,7 @@ from qloop.controller.policy.encoder import Encoder
 from qloop.controller.policy.qfunction import QFunction, Table
 from qloop.controller.rig.actions import Actions, Values
 from qloop.controller.rig.schema import Rig
-from qloop.controller.store.rows import FIRST, Floats, Log
+from qloop.controller.store.rows import FALSE_READING, FIRST, Floats, Log
 
 
 def columns(rig: Rig, actions: Actions, table: Table) -> grid.Ints:
@@ -50,10 +50,12 @@ class Greedy(Agent):
 
     def follow(self, log: Log, skip: int = 0) -> None:
         """Run the filters over recorded rows, less the first `skip`, as if this agent had been in control."""
-        for first, values in zip(log.marked(FIRST)[skip:].tolist(), log.values[skip:].tolist(), strict=True):
+        marks = zip(log.marked(FIRST)[skip:].tolist(), log.marked(FALSE_READING)[skip:].tolist(), strict=True)
+        for (first, false), values in zip(marks, log.values[skip:].tolist(), strict=True):
             if first:
                 self._encoder.restart()
-            self._encoder.encode(values)
+            if not false:
+                self._encoder.encode(values)
 
     def choose(self, values: Values, allowed: int) -> Values:
         return self._actions.values[self.best(values, allowed)]

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qloop.controller.kernels.program import Assignment
+from qloop.controller.model.twin import Twin
+from qloop.controller.policy.regulator import Regulator
 from qloop.controller.store.arrays import Arrays, from_text, to_text
 from qloop.controller.store.rows import Floats
 
@@ -69,7 +71,7 @@ class Table:
 
 @dataclass(frozen=True, eq=False)
 class QFunction:
-    """The Q of an action is the sum over `tables`.
+    """The Q of an action is the sum over `tables` and, if there is a `regulator`, what a rollout of `twin` costs.
 
     The greedy action is the first with the least Q among those that the gate and every table allow or, if
     there is none, among those that the gate allows.
@@ -77,6 +79,8 @@ class QFunction:
 
     filters: Filters
     tables: tuple[Table, ...]
+    twin: Twin | None = None  # the sensor check uses it too
+    regulator: Regulator | None = None
 
     def to_arrays(self) -> Arrays:
         arrays: Arrays = {}
@@ -87,7 +91,8 @@ class QFunction:
             arrays |= {f"{t}.points{a}": axis.points for a, axis in enumerate(table.axes)}
             parts = {"q": table.q, "allowed": table.allowed, "visits": table.visits}
             arrays |= {f"{t}.{name}": part for name, part in parts.items() if part is not None}
-        head = {"start": self.filters.start, "update": self.filters.update, "tables": layout}
+        head: dict[str, Any] = {"start": self.filters.start, "update": self.filters.update, "tables": layout}
+        head |= {key: part.to_data() for key, part in (("twin", self.twin), ("regulator", self.regulator)) if part}
         return arrays | {"layout": to_text(head)}
 
     @classmethod
@@ -102,4 +107,6 @@ class QFunction:
             extras = arrays.get(f"{t}.allowed"), arrays.get(f"{t}.visits")
             tables.append(Table(axes, tuple(table["actuators"]), arrays[f"{t}.q"], *extras))
         start, update = (tuple((name, text) for name, text in head[part]) for part in ("start", "update"))
-        return cls(Filters(start, update), tuple(tables))
+        twin = Twin.from_data(head["twin"]) if "twin" in head else None
+        regulator = Regulator.from_data(head["regulator"]) if "regulator" in head else None
+        return cls(Filters(start, update), tuple(tables), twin, regulator)

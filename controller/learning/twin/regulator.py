@@ -1,0 +1,114 @@
+"""Designing the regulator for a twin: how far it looks, what is too small to matter, and what a move costs."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from qloop.controller.kernels.native import compiled
+from qloop.controller.learning.twin.rehearsal import Rehearsal
+from qloop.controller.learning.twin.rest import Linear, evaluated, linearised, rest_point
+from qloop.controller.model.estimator import make_estimator
+from qloop.controller.model.twin import Twin
+from qloop.controller.policy.lookahead import Lookahead
+from qloop.controller.policy.qfunction import Filters, QFunction
+from qloop.controller.policy.regulator import Regulator
+from qloop.controller.policy.stages import cost_program, smoothed
+from qloop.controller.rig.aims import Aims
+from qloop.controller.rig.expression import Expression
+from qloop.controller.rig.periods import ticks
+from qloop.controller.rig.schema import Rig
+from qloop.controller.store.rows import Floats
+
+NEAREST, FURTHEST = 32, 160  # periods to look ahead: enough for quick lags to settle; what a tick has time for
+GROWTH = 0.3  # a stage lasts this share of the time until it begins
+FEWEST_STAGES, MOST_STAGES = 8, 24
+SOON = 4  # periods before feedback can answer an output
+THRIFT = 0.05  # of the blur: the error that is accepted for the sake of spending less
+WALL = 0.03  # of a sensor's range: to be this far past a limit costs as much as missing the aim by a quarter of it
+RUNGS = (3, 1, -1, -3)  # the wears to try first, as powers of 4 times the one that weighs a move like its effect
+FURTHEST_RUNG = 7
+TRADE = 0.1  # halving the movement is worth 7% of the cost
+STILL = 0.01  # of an output's range in a period: less movement than this wears nothing
+
+
+def design(rig: Rig, twin: Twin, cost: str, point: Floats, setpoints: Floats) -> Regulator:
+    """`point` gives the loads and the measured inputs to expect."""
+    n, p, m = len(twin.states), len(twin.sensors), len(twin.actuators)
+    smooth = make_estimator(rig, smoothed(twin))
+    values = np.r_[point[n : n + p], setpoints, smooth.safe, np.zeros(m)]
+    aims = {rig.names.index(name): sum(ends) / 2 for name, ends in Aims(rig).at(values.tolist()).items()}
+    aims = {s: aim for s, aim in aims.items() if smooth.noise[s]}
+    values[list(aims)] = list(aims.values())
+    rest = rest_point(rig, twin, smooth, point, aims)
+    linear = linearised(rig, twin, smooth, rest)
+    lengths = _stages(rig, linear)
+    blur = _blur(rig, smooth.noise, linear, lengths[0])
+
+    routine, ranges = compiled(cost_program(rig, twin, cost)), np.array([it.span or 1.0 for it in rig.sensors.values()])
+    least = float(evaluated(routine, values, 1)[0])
+
+    def rise(s: int, miss: float) -> float:
+        """What it costs to miss an aim by so much, on the dearer side."""
+        shifted = (values + side * miss * (np.arange(len(values)) == s) for side in (-1, 1))
+        return float(np.nan_to_num(max(evaluated(routine, it, 1)[0] for it in shifted) - least))
+
+    slopes = np.zeros(p)  # of the cost by each reading, where it first rises
+    for s in aims:
+        miss = blur[s]
+        while rise(s, miss) <= 0 and miss < ranges[s]:
+            miss *= 2
+        slopes[s] = max(rise(s, miss), 0.0) / miss
+    grain = float(slopes @ blur) or 1e-6
+    spans = np.array([np.ptp(rig.ends(name)) or 1.0 for name in rig.actuators])
+    effect = np.abs(linear.pulse(3 * SOON)).max(axis=0)
+    wear = np.maximum(slopes / np.where(blur > 0, blur, 1.0) @ effect**2, 1e-6 * grain / spans**2)
+    priced = not Expression(cost).names.isdisjoint(rig.actuators)  # then the cost itself says what an output is worth
+    effort = THRIFT * (not priced) * slopes @ _gains(linear, sum(lengths)) * spans
+    stiffness = max([grain, *(rise(s, ranges[s] / 4) for s in aims)]) / (WALL * ranges) ** 2
+    parts = (rest, setpoints, blur, wear, effort, stiffness)
+    return _gentlest(rig, twin, Regulator(cost, grain, lengths, *(tuple(part.tolist()) for part in parts)), least)
+
+
+def _stages(rig: Rig, linear: Linear) -> tuple[int, ...]:
+    """Three time constants of the slowest mode, in stages that no unstable mode can run far away in."""
+    poles = np.abs(np.linalg.eigvals(linear.a))
+    slowest = 1 / max(np.abs(1 - poles).min(), 1 / FURTHEST)
+    longest = max(1, int(0.5 / max(poles.max() - 1, 1e-9)))
+    shortest = max(1, min(ticks(it.min_on, rig.period) for it in rig.actuators.values()))
+    horizon = min(max(3 * slowest, NEAREST), FURTHEST)
+    lengths: list[int] = []
+    while (sum(lengths) < horizon or len(lengths) < FEWEST_STAGES) and len(lengths) < MOST_STAGES:
+        lengths.append(max(shortest, min(longest, round(GROWTH * sum(lengths)))))
+    return tuple(lengths)
+
+
+def _blur(rig: Rig, noise: Floats, linear: Linear, hold: int) -> Floats:
+    """How closely each reading can be placed: its noise, and the ripple of rounding outputs to their levels."""
+    gaps = [np.diff(it.listed).min() if it.listed and len(it.listed) > 1 else 0.0 for it in rig.actuators.values()]
+    ripple = (np.abs(linear.pulse(SOON)).max(axis=0) * gaps).max(axis=1) * hold / 2
+    return np.asarray(np.hypot(noise, ripple) * (noise > 0))
+
+
+def _gains(linear: Linear, periods: int) -> Floats:
+    """How far a unit of each output moves each reading: in the steady state, or within the horizon if that is less."""
+    steady = linear.c @ np.linalg.lstsq(np.eye(len(linear.a)) * (1 + 1e-9) - linear.a, linear.b)[0]
+    return np.asarray(np.minimum(np.abs(steady), np.abs(linear.pulse(periods).cumsum(axis=0)).max(axis=0)))
+
+
+def _gentlest(rig: Rig, twin: Twin, regulator: Regulator, least: float) -> Regulator:
+    """With the wear that best trades cost against movement in rehearsal. No period can cost less than `least`."""
+    rehearsal = Rehearsal(rig, twin, regulator.cost, np.array(regulator.rest), np.array(regulator.setpoints))
+
+    def worn(rung: int) -> Regulator:
+        return replace(regulator, wear=tuple(it * 4.0**rung for it in regulator.wear))
+
+    @cache
+    def badness(rung: int) -> float:
+        cost, movement = rehearsal.play(Lookahead(rig, QFunction(Filters(), (), twin, worn(rung))))
+        return float((max(cost - least, 0.0) + regulator.grain) * (movement + STILL) ** TRADE)
+
+    best = min(RUNGS, key=badness)
+    while (better := min((best, best + 1, best - 1), key=badness)) != best and abs(best) < FURTHEST_RUNG:
+        best = better
+    return worn(best)

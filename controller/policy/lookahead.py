@@ -1,0 +1,116 @@
+"""Deciding from a twin."""
+
+import math
+
+import numpy as np
+
+from qloop.controller.kernels.jit import bound
+from qloop.controller.kernels.native import run
+from qloop.controller.model.estimator import make_estimator
+from qloop.controller.model.twin import State, Twin
+from qloop.controller.policy.agent import Agent
+from qloop.controller.policy.decide import Choice, decide, observe
+from qloop.controller.policy.greedy import Greedy
+from qloop.controller.policy.qfunction import Filters, QFunction
+from qloop.controller.policy.regulator import Regulator
+from qloop.controller.policy.stages import make_riccati
+from qloop.controller.rig.actions import Actions, Values
+from qloop.controller.rig.schema import Rig
+from qloop.controller.rig.setpoints import Outlook
+from qloop.controller.store.rows import FALSE_READING, FIRST, Floats, Log
+
+
+def make_choice(rig: Rig) -> Choice:
+    actions = np.array(Actions(rig).values)
+    slack = [np.diff(it.levels).max() / 2 if it.range else 0.0 for it in rig.actuators.values()]
+    return Choice(
+        actions, np.array(slack), np.zeros(len(actions)), np.zeros(1), np.zeros(len(actions)), np.zeros(len(slack))
+    )
+
+
+class Lookahead(Agent):
+    """Takes the outputs with the least Q, and learns nothing."""
+
+    def __init__(self, rig: Rig, function: QFunction) -> None:
+        assert function.twin and function.regulator
+        self.function, self._rig, self._actions = function, rig, Actions(rig)
+        self.estimator = make_estimator(rig, function.twin)
+        self.riccati = make_riccati(rig, function.twin, function.regulator, self.estimator)
+        self.choice = make_choice(rig)
+        self.periods = function.twin.delay + np.cumsum(self.riccati.lengths) - 1  # whose setpoints the stages take
+        self._outlook: Outlook | None = None
+        self._values = np.zeros(len(rig.names))
+        self._readings, self._setpoints, self._outputs = np.split(self._values, [len(rig.sensors), -len(rig.actuators)])
+        self._observe = bound(observe, self.estimator, self.riccati, self._readings, self._outputs, True)
+        self.decide = bound(decide, self.estimator, self.riccati, self.choice, self._actions.mask(1))
+        self._first = True
+        self.table = Greedy(rig, function) if function.tables else None  # of corrections
+
+    def foresee(self, outlook: Outlook) -> None:
+        self._outlook = outlook
+
+    def restart(self) -> None:
+        self._first = True
+
+    def choose(self, values: Values, allowed: int) -> Values:
+        self.observe(values)
+        return self.best(allowed)
+
+    def skip(self, outputs: Values) -> None:
+        if not self._first:
+            self.observe((*[np.nan] * len(self._readings), *self._setpoints, *outputs))
+
+    def follow(self, log: Log, skip: int = 0) -> None:
+        """Estimate the state over recorded rows, less the first `skip`, as if this agent had been in control."""
+        marks = zip(log.marked(FIRST)[skip:], log.marked(FALSE_READING)[skip:], strict=True)
+        for (first, false), values in zip(marks, log.values[skip:], strict=True):
+            self._first |= bool(first)
+            if false:
+                self.skip(tuple(values[-len(self._outputs) :]))
+            else:
+                self.observe(tuple(values))
+
+    def observe(self, values: Values) -> None:
+        self._values[:] = values
+        self._observe(self.estimator, self.riccati, self._readings, self._outputs, self._first)
+        self._first = False
+        if self.table and math.isfinite(sum(values)):
+            self.table.best(values, self._actions.all)
+            self.choice.correction[:] = self.table.q
+
+    def best(self, allowed: int, shift: Values | None = None) -> Values:
+        """The outputs for the values last observed, with the setpoints moved by `shift`."""
+        ahead = self.riccati.ahead
+        ahead[:] = self._outlook(self.periods) if self._outlook else self._setpoints
+        if shift:
+            ahead += shift
+        if self.decide(self.estimator, self.riccati, self.choice, self._actions.mask(allowed)) < 0:
+            self._first = True
+            return self._actions.values[self._actions.safe]
+        return tuple(self.choice.outputs.tolist())
+
+    def forecast(self) -> Floats | None:
+        if self._first:
+            return None
+        estimator, riccati, m = self.estimator, self.riccati, len(self._outputs)
+        outputs = np.vstack([estimator.flight, riccati.path[1:, -m:].repeat(riccati.lengths, axis=0)])
+        point, readings = estimator.point.copy(), np.empty((len(outputs), len(self._readings)))
+        for held, shown in zip(outputs, readings, strict=True):
+            point[-m:] = held
+            run(estimator.step, point, point)
+            run(estimator.read, point, shown)
+        return readings
+
+
+def agent_of(rig: Rig, function: QFunction) -> Greedy | Lookahead:
+    """The agent that follows a frozen Q function."""
+    return Lookahead(rig, function) if function.regulator else Greedy(rig, function)
+
+
+def warm_up(rig: Rig) -> None:
+    """Load the kernels of a policy that is yet to come, so that doing so will not delay a tick."""
+    zeros, ones = (0.0,) * len(rig.sensors), (1.0,) * len(rig.actuators)
+    twin = Twin("none", tuple(rig.sensors), tuple(rig.actuators), (State("_x", "0", "0", 1.0, 1.0, 0.0),), {})
+    setpoints = (0.0,) * len(rig.setpoints)
+    regulator = Regulator("0", 1.0, (1,), (0.0, *zeros, *ones), setpoints, zeros, ones, ones, zeros)
+    Lookahead(rig, QFunction(Filters(), (), twin, regulator))
