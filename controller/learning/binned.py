@@ -31,8 +31,8 @@ class Rows(NamedTuple):
     cells: NDArray[np.intp]
     q: Floats
     visits: Floats  # by action
-    allowed: Bools  # in any mask seen there
-    changed: NDArray[Any]  # the step at which the greedy action last did
+    allowed: Bools  # at any visit so far
+    changed: NDArray[Any]  # the step at which the greedy action last changed
 
 
 class BinnedLearner(Learner):

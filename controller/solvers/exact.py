@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qloop.controller.kernels.jit import kernel
-from qloop.controller.learning.bellman import ROUNDING, Model, look_ahead, settle
+from qloop.controller.learning.bellman import ROUNDING, Model, back_up_all, backup, value_iteration
 from qloop.controller.solvers.solution import Solution, as_costs, chances, model_of
 from qloop.drivers.errors import InputError
 from qloop.sim.mdp import MDP, Floats, Ints
@@ -28,13 +28,13 @@ def q_value_iteration(
     _check(tolerance, sweeps)
     model, q = model_of(mdp), as_costs(mdp, initial)
     if not asynchronous:
-        _, done = settle(model, q.min(axis=1), q, mdp.discount, tolerance, sweeps)
+        _, done = value_iteration(model, q.min(axis=1), q, mdp.discount, tolerance, sweeps)
         return Solution(mdp, mdp.sign * q, done)
     rng, pairs, done = np.random.default_rng(seed), np.flatnonzero(mdp.allowed), 0
-    first, values = np.searchsorted(model.pair, np.arange(q.size + 1)), q.min(axis=1)
+    values = q.min(axis=1)
     while done < sweeps:
         done += 1
-        if _settled(mdp, _in_turn(model, first, rng.permutation(pairs), q, values), values, tolerance):
+        if _converged(mdp, _in_turn(model, rng.permutation(pairs), q, values), values, tolerance):
             break
     return Solution(mdp, mdp.sign * q, done)
 
@@ -52,9 +52,9 @@ def optimistic_policy_iteration(
     model, q, states, done = model_of(mdp), as_costs(mdp, initial), np.arange(mdp.states), 0
     while done < sweeps:
         policy, values = q.argmin(axis=1), q.min(axis=1)
-        look_ahead(model, values, q)
+        back_up_all(model, values, q)
         done += 1
-        if _settled(mdp, float(np.abs(q.min(axis=1) - values).max()), values, tolerance):
+        if _converged(mdp, float(np.abs(q.min(axis=1) - values).max()), values, tolerance):
             break
         if (more := min(evaluations - 1, sweeps - done)) > 0:
             done += _follow(mdp, model, chances(mdp, policy), q[states, policy], q, tolerance, more)
@@ -72,30 +72,31 @@ def policy_evaluation(mdp: MDP, policy: ArrayLike, *, tolerance: float = TOLERAN
 
 def _follow(mdp: MDP, model: Model, chance: Floats, values: Floats, q: Floats, tolerance: float, sweeps: int) -> int:
     """Apply a policy's operator up to so many times and fill q. Only the last time needs the other actions."""
-    share = chance.ravel()[model.pair]
+    share = np.repeat(chance.ravel(), np.diff(model.first))
     used = share > 0
     cost = (np.where(mdp.allowed, model.cost, 0.0) * chance).sum(axis=1, keepdims=True)
-    chain = Model(cost, model.pair[used] // mdp.actions, model.target[used], (model.weight * share)[used])
-    done = settle(chain, values, np.empty(cost.shape), mdp.discount, tolerance, sweeps - 1)[1] if sweeps > 1 else 0
-    look_ahead(model, values, q)
+    first = np.r_[0, np.cumsum(used)][model.first[:: mdp.actions]]
+    chain = Model(cost, first, model.target[used], (model.weight * share)[used])
+    done = 0
+    if sweeps > 1:
+        _, done = value_iteration(chain, values, np.empty(cost.shape), mdp.discount, tolerance, sweeps - 1)
+    back_up_all(model, values, q)
     return done + 1
 
 
 @kernel
-def _in_turn(model: Model, first: Ints, order: Ints, q: Floats, values: Floats) -> float:
+def _in_turn(model: Model, order: Ints, q: Floats, values: Floats) -> float:
     """Q(x, u) ← (FQ)(x, u) for each pair of `order`. Returns the largest change."""
     largest = 0.0
     for pair in order:
         x, u = divmod(pair, q.shape[1])
-        fresh = model.cost[x, u]
-        for e in range(first[pair], first[pair + 1]):
-            fresh += model.weight[e] * values[model.target[e]]
+        fresh = backup(model.cost[x, u], model.weight, model.target, values, model.first[pair], model.first[pair + 1])
         largest, q[x, u] = max(largest, abs(fresh - q[x, u])), fresh
         values[x] = q[x].min()
     return largest
 
 
-def _settled(mdp: MDP, change: float, values: Floats, tolerance: float) -> bool:
+def _converged(mdp: MDP, change: float, values: Floats, tolerance: float) -> bool:
     return change <= max(tolerance * (1 - mdp.discount), ROUNDING * float(np.abs(values).max()))
 
 

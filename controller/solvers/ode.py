@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.integrate import solve_ivp
 
-from qloop.controller.learning.bellman import look_ahead
+from qloop.controller.learning.bellman import back_up_all
 from qloop.controller.solvers.simulated import pair_shares
 from qloop.controller.solvers.solution import as_costs, chances, model_of, state_values
 from qloop.drivers.errors import InputError
@@ -39,7 +39,7 @@ def mean_ode(
 
     def slope(time: float, entries: Floats) -> Floats:
         q[allowed] = entries
-        look_ahead(model, state_values(q, chance), q)
+        back_up_all(model, state_values(q, chance), q)
         return np.asarray(rates * (q[allowed] - entries))
 
     # A constant step size runs the clock far beyond the point at which the solution comes to rest.

@@ -105,9 +105,9 @@ class _Run:
         self.table["allowed"] = mdp.allowed
         self.scheme, self.pairs, self.done = scheme, np.flatnonzero(mdp.allowed), 0
         self._ahead = self.table.copy() if sampling == "synchronous" else self.table
-        self._mdp, self._sampling, self._horizon, self._dice = mdp, sampling, horizon, kernels.dice_of(mdp)
+        self._mdp, self._sampling, self._horizon, self._outcomes = mdp, sampling, horizon, kernels.outcomes_of(mdp)
         self._starts = np.cumsum(mdp.start)
-        self._order, self._luck = np.random.default_rng(seed).spawn(2)
+        self._order, self._uniform = np.random.default_rng(seed).spawn(2)
         self._shares = None if frequencies is None else pair_shares(mdp, frequencies).ravel()
         self._queue = self.pairs[:0]
 
@@ -122,16 +122,18 @@ class _Run:
         """Learn from some transitions: at most so many, except that a synchronous sweep is always finished."""
         count, table, scheme = min(most, BATCH), self.table, self.scheme
         if self._sampling == "trajectory":
-            kernels.along_paths(table, scheme, self._dice, self._starts, self._horizon, self._luck.random((count, 4)))
+            kernels.along_paths(
+                table, scheme, self._outcomes, self._starts, self._horizon, self._uniform.random((count, 4))
+            )
         elif self._sampling == "synchronous":
             count = max(1, count // self.pairs.size) * self.pairs.size
-            kernels.in_sweeps(table, self._ahead, scheme, self._dice, self.pairs, self._luck.random((count, 2)))
+            kernels.in_sweeps(table, self._ahead, scheme, self._outcomes, self.pairs, self._uniform.random((count, 2)))
         else:
             if not self._queue.size:
                 self._queue = self._draw_pairs()
             pairs, self._queue = self._queue[:count], self._queue[count:]
             count = len(pairs)
-            kernels.at_pairs(table, table, scheme, self._dice, pairs, self._luck.random((count, 2)))
+            kernels.at_pairs(table, table, scheme, self._outcomes, pairs, self._uniform.random((count, 2)))
         self.done += count
 
     def _draw_pairs(self) -> Records:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qloop.controller.learning.bellman import Model, look_ahead
+from qloop.controller.learning.bellman import Model, back_up_all
 from qloop.drivers.errors import InputError
 from qloop.sim.mdp import END, MDP, Floats, Ints, distribution, numbers
 
@@ -50,7 +50,7 @@ class Solution:
 def bellman(mdp: MDP, q: ArrayLike, policy: ArrayLike | None = None) -> Floats:
     """FQ, the exact expectation of the Q-learning target. With a policy, its action replaces the best one."""
     result = as_costs(mdp, q)
-    look_ahead(model_of(mdp), state_values(result, None if policy is None else chances(mdp, policy)), result)
+    back_up_all(model_of(mdp), state_values(result, None if policy is None else chances(mdp, policy)), result)
     return mdp.sign * result
 
 
@@ -73,7 +73,8 @@ def model_of(mdp: MDP) -> Model:
     pair, target, probability, cost = mdp.outcomes
     expected = np.bincount(pair, probability * cost, mdp.allowed.size).reshape(mdp.allowed.shape)
     on = target != END
-    return Model(np.where(mdp.allowed, expected, np.inf), pair[on], target[on], mdp.discount * probability[on])
+    first = np.searchsorted(pair[on], np.arange(mdp.allowed.size + 1))
+    return Model(np.where(mdp.allowed, expected, np.inf), first, target[on], mdp.discount * probability[on])
 
 
 def as_costs(mdp: MDP, q: ArrayLike | None) -> Floats:

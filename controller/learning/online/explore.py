@@ -22,28 +22,29 @@ def weigh(table: Records, scheme: Record, x: int) -> None:
             best, worst, visits, choices = min(best, entry.q), max(worst, entry.q), visits + entry.visits, choices + 1
     epsilon = scheme.epsilon if scheme.epsilon >= 0 else max(LEAST_EPSILON, 1 / math.sqrt(1 + visits / PATIENCE))
     if scheme.exploration != SOFTMAX or ties == choices:
-        wander, follow = epsilon / choices, (1 - epsilon) / ties
+        exploring, exploiting = epsilon / choices, (1 - epsilon) / ties
         for u in range(table.shape[1]):
-            table[x, u].chance = table[x, u].allowed * (wander + follow * (table[x, u].q == best))
+            table[x, u].chance = table[x, u].allowed * (exploring + exploiting * (table[x, u].q == best))
         return
     # With no temperature given, the worst action is ε times as likely as the best, whatever the costs' scale.
-    coldness = 1 / scheme.temperature if scheme.temperature else -math.log(max(epsilon, 1e-300)) / (worst - best)
+    # beta is the inverse temperature.
+    beta = 1 / scheme.temperature if scheme.temperature else -math.log(max(epsilon, 1e-300)) / (worst - best)
     total = 0.0
     for u in range(table.shape[1]):
-        table[x, u].chance = math.exp(coldness * (best - table[x, u].q)) if table[x, u].allowed else 0.0
+        table[x, u].chance = math.exp(beta * (best - table[x, u].q)) if table[x, u].allowed else 0.0
         total += table[x, u].chance
     for u in range(table.shape[1]):
         table[x, u].chance /= total
 
 
 @kernel
-def explore(table: Records, scheme: Record, x: int, die: float) -> int:
+def explore(table: Records, scheme: Record, x: int, uniform: float) -> int:
     """An allowed action in state x, given a uniform random number."""
     weigh(table, scheme, x)
     chosen = 0
     for u in range(table.shape[1]):
         if table[x, u].chance > 0:
-            chosen, die = u, die - table[x, u].chance
-            if die < 0:
+            chosen, uniform = u, uniform - table[x, u].chance
+            if uniform < 0:
                 break
     return chosen

@@ -17,11 +17,11 @@ from qloop.controller.store.arrays import Arrays
 from qloop.controller.store.rows import LIMITED, LINKED, TERMINAL, TRUNCATED, Step
 
 _KEPT = ("rule", "steps", "low", "high")  # of the scheme, in a snapshot
-_NO_LESSON = (NOWHERE, 0, 0.0, 0)
+_NOTHING = (NOWHERE, 0, 0.0, 0)  # as a tick's state, action, cost and flags
 
 
 @kernel
-def _guess(table: Records, scheme: Record, x: int, cost: float) -> None:
+def _initialise(table: Records, scheme: Record, x: int, cost: float) -> None:
     """Take the untried actions of x to go on costing this for ever.
 
     In a task without an end, a first guess of zero would make doing nothing look best wherever visits are few.
@@ -33,7 +33,7 @@ def _guess(table: Records, scheme: Record, x: int, cost: float) -> None:
 
 @kernel
 def _learn(table: Records, scheme: Record, y: int, v: int, cost: float, flags: int) -> None:
-    """The awaited pair has led to y at this cost, and v has been applied there."""
+    """The pair in `scheme` has led to y at this cost. v has been applied there, and (y, v) takes its place."""
     x, u = scheme.state, scheme.action
     scheme.state, scheme.action = NOWHERE if flags & TERMINAL else y, v
     if not flags & TERMINAL:
@@ -46,9 +46,9 @@ def _learn(table: Records, scheme: Record, y: int, v: int, cost: float, flags: i
         scheme.low = scheme.high = cost
     scheme.low, scheme.high = min(scheme.low, cost), max(scheme.high, cost)
     if scheme.endless:
-        _guess(table, scheme, x, cost)
+        _initialise(table, scheme, x, cost)
         if not table[y, greedy(table, y, 0.0)].visits:
-            _guess(table, scheme, y, cost)
+            _initialise(table, scheme, y, cost)
     if flags & LIMITED:
         cost += limit_charge(scheme.high - scheme.low, scheme.discount)
     entry, favourite = table[x, u], greedy(table, x, 0.0)
@@ -59,11 +59,11 @@ def _learn(table: Records, scheme: Record, y: int, v: int, cost: float, flags: i
 
 
 @kernel
-def _step(table: Records, schemes: Records, y: int, v: int, cost: float, flags: int, x: int, die: float) -> int:
+def _step(table: Records, schemes: Records, y: int, v: int, cost: float, flags: int, x: int, uniform: float) -> int:
     """Learn from the last tick and choose for this one, since a call costs more than either."""
     if y != NOWHERE:
         _learn(table, schemes[0], y, v, cost, flags)
-    return NOWHERE if x == NOWHERE else explore(table, schemes[0], x, die)
+    return NOWHERE if x == NOWHERE else explore(table, schemes[0], x, uniform)
 
 
 class OnlineLearner(BinnedLearner):
@@ -76,19 +76,19 @@ class OnlineLearner(BinnedLearner):
         self._scheme["endless"] = not may_end
         self._random = random.Random(seed).random
         self._masks: dict[int, int] = {}  # what each visited row of the table now allows
-        self._x, self._lesson = 0, _NO_LESSON
-        self._step = bound(_step, self._table, self._schemes, *_NO_LESSON, NOWHERE, 0.0)
+        self._x, self._pending = 0, _NOTHING
+        self._step = bound(_step, self._table, self._schemes, *_NOTHING, NOWHERE, 0.0)
 
     def choose(self, values: Values, allowed: int) -> Values:
         self._x = x = self._encode(values)
         if self._masks.get(x) != allowed:
             self._catch_up()
             self._masks[x], self._table["allowed"][x] = allowed, self.actions.mask(allowed)
-        (y, v, cost, flags), self._lesson = self._lesson, _NO_LESSON
+        (y, v, cost, flags), self._pending = self._pending, _NOTHING
         return self.actions.values[self._step(self._table, self._schemes, y, v, cost, flags, x, self._random())]
 
     def learn(self, step: Step, outputs: Values) -> None:
-        self._lesson = (self._x, self.actions.nearest(outputs), step.cost + 0.0, step.flags)
+        self._pending = (self._x, self.actions.nearest(outputs), step.cost + 0.0, step.flags)
 
     def freeze(self) -> QFunction:
         return self._function(self._rows(*self._visited()), self._scheme["high"] / (1 - self.discount))
@@ -115,8 +115,8 @@ class OnlineLearner(BinnedLearner):
         return facts | {"rule": options.rule, "step_size_converges": options.step_converges(self.discount)}
 
     def _catch_up(self) -> None:
-        lesson, self._lesson = self._lesson, _NO_LESSON
-        self._step(self._table, self._schemes, *lesson, NOWHERE, 0.0)
+        pending, self._pending = self._pending, _NOTHING
+        self._step(self._table, self._schemes, *pending, NOWHERE, 0.0)
 
     def _visited(self) -> tuple[Records, Records]:
         self._catch_up()

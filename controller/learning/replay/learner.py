@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from qloop.controller.learning.bellman import settle
+from qloop.controller.learning.bellman import value_iteration
 from qloop.controller.learning.binned import BinnedLearner, Rows, limit_charge
 from qloop.controller.learning.entries import Records
 from qloop.controller.learning.replay import sweep
-from qloop.controller.learning.replay.appraisal import APPRAISAL, worst_value
+from qloop.controller.learning.replay.bonus import ESTIMATE, worst_value
 from qloop.controller.learning.replay.tally import EDGE, PAIR, STATE, TOTALS, observed_model
 from qloop.controller.policy.qfunction import QFunction
 from qloop.controller.rig.actions import Values
@@ -34,7 +34,7 @@ class ReplayLearner(BinnedLearner):
     _states: Records
     _pairs: Records
     _edges: Records
-    _boxed: Records
+    _box: Records
     _masks: list[int]  # by state, the allowed actions that are known to be marked in `_pairs`
     _age: int
     _solved: tuple[Rows, float] | None
@@ -42,11 +42,11 @@ class ReplayLearner(BinnedLearner):
     def __init__(self, rig: Rig, seed: int) -> None:
         super().__init__(rig, seed)
         self._random = random.Random(seed).random
-        self._row = np.zeros(self.actions.count, APPRAISAL)
+        self._row = np.zeros(self.actions.count, ESTIMATE)
         self._x = self._allowed = 0
         self.prepare(realtime=False)
         self._clear()
-        sweep.choose(self._states, self._pairs, self._edges, self._boxed, self._row, 0, self.actions.mask(1), 0.0)
+        sweep.choose(self._states, self._pairs, self._edges, self._box, self._row, 0, self.actions.mask(1), 0.0)
         self.learn(Step((), terminal=True), self.actions.values[0])
         self._solve(1)
         self._clear()
@@ -58,9 +58,9 @@ class ReplayLearner(BinnedLearner):
 
     def choose(self, values: Values, allowed: int) -> Values:
         cell = self._encode(values)
-        self._x, self._allowed = self._numbers.get(cell) or self._meet(cell), allowed
-        mask, die = self.actions.mask(allowed), self._random()
-        action = sweep.choose(self._states, self._pairs, self._edges, self._boxed, self._row, self._x, mask, die)
+        self._x, self._allowed = self._numbers.get(cell) or self._add_state(cell), allowed
+        mask, uniform = self.actions.mask(allowed), self._random()
+        action = sweep.choose(self._states, self._pairs, self._edges, self._box, self._row, self._x, mask, uniform)
         return self.actions.values[action]
 
     def learn(self, step: Step, outputs: Values) -> None:
@@ -69,7 +69,7 @@ class ReplayLearner(BinnedLearner):
             self._masks[x] |= self._allowed
             self._pairs["allowed"][x] |= self.actions.mask(self._allowed)
         self._solved, self._age = None, self._age + 1
-        memory = self._states, self._pairs, self._edges, self._boxed, self._row
+        memory = self._states, self._pairs, self._edges, self._box, self._row
         income = self._income + HEAD_START / (self._age + 2000)
         if sweep.learn(*memory, x, action, float(step.cost), step.flags, income, self._burst) == len(self._edges):
             self._edges = _grown(self._edges)
@@ -93,7 +93,7 @@ class ReplayLearner(BinnedLearner):
 
     def snapshot(self) -> Arrays:
         """One array for each field, so that storing them takes little memory at a time."""
-        parts = dict(zip(_PARTS, (*self._used(), self._boxed), strict=True))
+        parts = dict(zip(_PARTS, (*self._used(), self._box), strict=True))
         return {f"{name}.{field}": part[field].copy() for name, part in parts.items() for field in _fields(name)}
 
     def restore(self, arrays: Arrays) -> None:
@@ -104,13 +104,13 @@ class ReplayLearner(BinnedLearner):
         self._take(*parts)
 
     def _clear(self) -> None:
-        boxed = np.zeros(1, TOTALS)
-        boxed["discount"], boxed["states"], boxed["edges"] = self.discount, 1, 1
-        self._take(np.zeros(1, STATE), np.zeros((1, self.actions.count), PAIR), np.zeros(1, EDGE), boxed)
+        box = np.zeros(1, TOTALS)
+        box["discount"], box["states"], box["edges"] = self.discount, 1, 1
+        self._take(np.zeros(1, STATE), np.zeros((1, self.actions.count), PAIR), np.zeros(1, EDGE), box)
 
-    def _take(self, states: Records, pairs: Records, edges: Records, boxed: Records) -> None:
+    def _take(self, states: Records, pairs: Records, edges: Records, box: Records) -> None:
         self._states, self._pairs, self._edges = _grown(states), _grown(pairs), _grown(edges)
-        self._boxed, self._totals = boxed, boxed[0]  # an array reaches a kernel sooner than a bare record
+        self._box, self._totals = box, box[0]  # an array of one record is passed to a kernel faster than the record
         self._numbers = {cell: x for x, cell in enumerate(states["cell"].tolist()) if x}
         self._masks = [0] * len(states)
         self._age, self._solved = int(self._totals["steps"]), None
@@ -119,7 +119,7 @@ class ReplayLearner(BinnedLearner):
         states, edges = self._totals["states"], self._totals["edges"]
         return self._states[:states], self._pairs[:states], self._edges[:edges]
 
-    def _meet(self, cell: int) -> int:
+    def _add_state(self, cell: int) -> int:
         self._numbers[cell] = x = len(self._masks)
         self._masks.append(0)
         if x == len(self._states):
@@ -140,7 +140,7 @@ class ReplayLearner(BinnedLearner):
         values, q = np.where(visits.any(axis=1), states["value"], worst_value(totals)), np.empty(visits.shape)
         values[0] = 0.0
         sweeps = int(work / (len(edges) + 2 * visits.size))
-        residual, _ = settle(model, values, q, self.discount, PRECISION * (spread or 1.0), sweeps)
+        residual, _ = value_iteration(model, values, q, self.discount, PRECISION * (spread or 1.0), sweeps)
         rows = (states["cell"], q, visits, pairs["allowed"], states["changed"])
         return Rows(*(part[1:] for part in rows)), residual
 

@@ -14,17 +14,17 @@ from qloop.controller.learning.entries import Record, Records, record_type
 
 STATE = record_type(
     value="f8",  # the least cost to go on the observed model
-    lure="f8",  # the most that exploring from here is worth, less what it would cost
-    novelty="f8",  # of the least tried pair within reach, discounted by the way there
-    flow="f8",  # discounted visits under the policies that may be best
-    urgency="f8",  # how far the first three may have moved since the last backup
+    bonus="f8",  # the exploration bonus: the most that exploring from here is worth, less what it would cost
+    novelty="f8",  # 1 / the trials of the least tried pair within reach, discounted by the way there
+    occupancy="f8",  # discounted visits under the policies that may be best
+    priority="f8",  # how far value, bonus and novelty may have moved since the last backup
     place="i4",  # in the queue, from 1; 0 if it is not there
     queue="i4",  # the state at this place in the queue
     incoming="i4",  # the first edge that ends here
     best="i4",  # the greedy action
     changed="i8",  # the step at which that last changed
     arrivals="i8",
-    starts="i8",  # arrivals by no transition
+    starts="i8",  # arrivals after a reset or a gap
     cell="i8",  # of the binned table
 )
 PAIR = record_type(
@@ -51,7 +51,7 @@ TOTALS = record_type(
     low="f8",  # the least and greatest cost seen
     high="f8",
     credit="f8",  # work that sweeping may still do
-    leave="f8",  # steps that may still be spent roaming
+    allowance="f8",  # steps that may still be spent roaming: seeking novelty, whatever the cost
     steps="i8",
     starts="i8",
     tried="i8",  # pairs
@@ -61,20 +61,20 @@ TOTALS = record_type(
     edges="i8",
     queued="i8",
     turn="i8",  # the state last backed up in rotation
-    state="i8",  # the pair whose outcome is awaited
+    state="i8",  # the pair last applied, whose outcome is still to be seen
     action="i8",
     roaming="?",
 )
 
-BET = 0.4  # drift of more than half this many standard deviations is found
-HINT = 1.4  # evidence that is worth following up
+SHIFT = 0.4  # standard deviations: the drift that the test is tuned to. It finds any of more than half this
+HINT = 1.4  # the log likelihood ratio, about 4 to 1, at which a fall is followed up
 ALARM = 13.0  # a steady pair raises one false alarm in about exp(ALARM) transitions
 KEPT = 0.125  # of a pair's weight at each alarm
 
 
 @kernel
 def count(states: Records, pairs: Records, edges: Records, totals: Record, cost: float, y: int, limited: bool) -> None:
-    """Add a transition from the awaited pair to y. There must be room for one more edge."""
+    """Add a transition from the pair last applied to y. There must be room for one more edge."""
     pair = pairs[totals.state, totals.action]
     e = pair.outgoing
     while e and edges[e].target != y:
@@ -92,9 +92,9 @@ def count(states: Records, pairs: Records, edges: Records, totals: Record, cost:
     pair.weight += 1
     pair.limited += (limited - pair.limited) / pair.weight
     edge.weight += 1
-    surprise = cost - edge.cost
-    edge.cost += surprise / edge.weight
-    pair.scatter += surprise * (cost - edge.cost)
+    innovation = cost - edge.cost
+    edge.cost += innovation / edge.weight
+    pair.scatter += innovation * (cost - edge.cost)
 
 
 @kernel
@@ -102,14 +102,18 @@ def observed_model(pairs: Records, edges: Records, discount: float, charge: floa
     """The MDP that the counts describe. An action that is untried, or was never allowed, is ruled out."""
     flat, edges = pairs.reshape(-1), edges[1:]
     cost, weight = np.empty(len(flat)), np.empty(len(edges))
-    source, target = np.empty(len(edges), np.int32), np.empty(len(edges), np.int32)
+    first, target = np.zeros(len(flat) + 1, np.int64), np.empty(len(edges), np.int32)
     for i, pair in enumerate(flat):
         cost[i] = charge * pair.limited if pair.allowed and pair.weight else np.inf
-    for e, edge in enumerate(edges):
-        probability = edge.weight / flat[edge.pair].weight
-        source[e], target[e], weight[e] = edge.pair, edge.target, discount * probability
+    for edge in edges:  # a counting sort by pair
+        first[edge.pair + 1] += 1
+    first = np.cumsum(first)
+    place = first.copy()
+    for edge in edges:
+        probability, e = edge.weight / flat[edge.pair].weight, place[edge.pair]
+        target[e], weight[e], place[edge.pair] = edge.target, discount * probability, e + 1
         cost[edge.pair] += probability * edge.cost
-    return Model(cost.reshape(pairs.shape), source, target, weight)
+    return Model(cost.reshape(pairs.shape), first, target, weight)
 
 
 @kernel
@@ -119,9 +123,9 @@ def watch_for_drift(pair: Record, edges: Records, totals: Record, z: float) -> N
     This is a CUSUM test each way. Whatever the distribution of a z with mean 0 and variance 1, each factor below
     has mean 1, so rare outcomes of a steady device do not pass for drift.
     """
-    square, fair = (BET * z) ** 2 / 2, 1 + BET**2 / 2
-    pair.rise = max(0.0, pair.rise + math.log((1 + BET * z + square) / fair))
-    pair.fall = max(0.0, pair.fall + math.log((1 - BET * z + square) / fair))
+    square, fair = (SHIFT * z) ** 2 / 2, 1 + SHIFT**2 / 2
+    pair.rise = max(0.0, pair.rise + math.log((1 + SHIFT * z + square) / fair))
+    pair.fall = max(0.0, pair.fall + math.log((1 - SHIFT * z + square) / fair))
     pair.improving = z < -1 and pair.fall > HINT
     if max(pair.rise, pair.fall) < ALARM:
         return
