@@ -19,6 +19,12 @@ def kernel(function: Function) -> Function:
     return cast(Function, numba.njit(cache=True)(function))
 
 
+def lean(function: Function) -> Function:
+    """A kernel that allocates nothing. It then counts no references, which would take longer than its arithmetic."""
+    function.__qualname__ += f"_{_digest(function.__module__):08x}"
+    return cast(Function, cast(Any, numba.njit)(cache=True, error_model="numpy", _nrt=False)(function))
+
+
 def portable(function: Function) -> Function:
     """A kernel that exports carry too, translated into C and MicroPython, so that its logic is written once.
 
@@ -27,9 +33,7 @@ def portable(function: Function) -> Function:
     most. It uses `if`, `while`, `for` over a `range`, `math`, `abs`, `min`, `max`, `len`, `int`, `float`, constants
     and other portable kernels. It must still work when a float has 32 bits and an int 16.
     """
-    function.__qualname__ += f"_{_digest(function.__module__):08x}"
-    # With nothing allocated there are no references to count, which would take longer than the arithmetic.
-    return cast(Function, cast(Any, numba.njit)(cache=True, error_model="numpy", _nrt=False)(function))
+    return lean(function)
 
 
 def bound(function: Function, *arguments: object) -> Function:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from qloop.controller.kernels.jit import kernel
+from qloop.controller.kernels.jit import kernel, lean
 from qloop.controller.store.rows import Floats
 
 Ints = NDArray[np.integer]
@@ -22,21 +22,21 @@ class Model(NamedTuple):
     weight: Floats  # the probability times the discount; an edge that ends the task may be left out
 
 
-@kernel
+@lean
 def backup(cost: float, weights: Floats, targets: Ints, values: Floats, begin: int, end: int) -> float:
     """(FQ)(x, u) = cost(x, u) + discount · Σ p(y | x, u) V(y), over the edges from `begin` up to `end`."""
-    for e in range(begin, end):
-        cost += weights[e] * values[targets[e]]
+    for e in range(np.uintp(begin), np.uintp(end)):  # unsigned, so that no index is checked for being negative
+        cost += weights[e] * values[np.uintp(targets[e])]
     return cost
 
 
-@kernel
+@lean
 def sample_target(cost: float, discount: float, value: float) -> float:
     """What one transition says that the backup is, given the value of the state that it led to."""
     return cost + discount * value
 
 
-@kernel
+@lean
 def back_up_all(model: Model, values: Floats, q: Floats) -> None:
     """Q ← FQ, given V(y) = min over w of Q(y, w)."""
     flat, cost, first = q.reshape(-1), model.cost.reshape(-1), model.first
@@ -76,7 +76,7 @@ def value_iteration(
     return residual, done
 
 
-@kernel
+@lean
 def _never_ends(model: Model, acting: Floats, discount: float) -> bool:
     """Whether every allowed pair is sure to lead to a state that has an action, where `acting` is 1."""
     cost, first = model.cost.reshape(-1), model.first

@@ -6,14 +6,14 @@ taken in y. Q(y, ·) is read from `ahead`, which is `table` itself except in a s
 
 import math
 
-from qloop.controller.kernels.jit import kernel
+from qloop.controller.kernels.jit import lean
 from qloop.controller.learning import entries
 from qloop.controller.learning.bellman import sample_target
 from qloop.controller.learning.entries import NOWHERE, TRAIL, Record, Records
 from qloop.controller.learning.online.explore import weigh
 
 
-@kernel
+@lean
 def q_learning(table: Records, ahead: Records, scheme: Record, x: int, u: int, cost: float, y: int) -> float:
     """Equation 16.2:
 
@@ -25,7 +25,7 @@ def q_learning(table: Records, ahead: Records, scheme: Record, x: int, u: int, c
     return target
 
 
-@kernel
+@lean
 def sarsa(table: Records, ahead: Records, scheme: Record, x: int, u: int, cost: float, y: int, v: int) -> float:
     """The same with Q(y, v) in place of the minimum. Given no v it is expected SARSA: the policy's mean of Q(y, ·)."""
     entry, value = table[x, u], 0.0
@@ -40,7 +40,7 @@ def sarsa(table: Records, ahead: Records, scheme: Record, x: int, u: int, cost: 
     return target
 
 
-@kernel
+@lean
 def double_q(table: Records, ahead: Records, scheme: Record, x: int, u: int, cost: float, y: int) -> float:
     """Two tables take turns: A(x, u) moves towards cost + discount · B(y, argmin over w of A(y, w)).
 
@@ -58,7 +58,7 @@ def double_q(table: Records, ahead: Records, scheme: Record, x: int, u: int, cos
     return target
 
 
-@kernel
+@lean
 def speedy_q(table: Records, ahead: Records, scheme: Record, x: int, u: int, cost: float, y: int) -> float:
     """The plain update, plus momentum: (1 − 2 step) · discount · the change in V(y) since this pair's last update.
 
@@ -77,7 +77,7 @@ def speedy_q(table: Records, ahead: Records, scheme: Record, x: int, u: int, cos
     return target
 
 
-@kernel
+@lean
 def watkins(table: Records, ahead: Records, scheme: Record, x: int, u: int, cost: float, y: int, v: int) -> float:
     """Watkins's Q(λ) with replacing traces: earlier pairs share the error, back to the latest exploring action.
 
@@ -99,7 +99,7 @@ def watkins(table: Records, ahead: Records, scheme: Record, x: int, u: int, cost
     return target
 
 
-@kernel
+@lean
 def update(table: Records, ahead: Records, scheme: Record, x: int, u: int, cost: float, y: int, v: int) -> float:
     """Count the visit, and apply the scheme's rule."""
     table[x, u].visits += 1
@@ -115,13 +115,13 @@ def update(table: Records, ahead: Records, scheme: Record, x: int, u: int, cost:
     return sarsa(table, ahead, scheme, x, u, cost, y, v if scheme.rule == entries.SARSA else NOWHERE)
 
 
-@kernel
+@lean
 def least_q(table: Records, x: int) -> float:
     """V(x), which is 0 once the task has ended."""
     return 0.0 if x == NOWHERE else float(table[x, greedy(table, x, 0.0)].q)
 
 
-@kernel
+@lean
 def greedy(table: Records, x: int, side: float) -> int:
     """The first allowed action with the least q + side · other."""
     best, least = 0, math.inf
@@ -132,7 +132,7 @@ def greedy(table: Records, x: int, side: float) -> int:
     return best
 
 
-@kernel
+@lean
 def step_size(scheme: Record, n: float) -> float:
     """The step size of a pair's nth update."""
     parameter: float = scheme.step_parameter

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qloop.controller.kernels.jit import kernel
+from qloop.controller.kernels.jit import lean
 from qloop.controller.learning.bellman import ROUNDING, Model, back_up_all, backup, value_iteration
 from qloop.controller.solvers.solution import Solution, as_costs, chances, model_of
 from qloop.drivers.errors import InputError
@@ -84,7 +84,7 @@ def _follow(mdp: MDP, model: Model, chance: Floats, values: Floats, q: Floats, t
     return done + 1
 
 
-@kernel
+@lean
 def _in_turn(model: Model, order: Ints, q: Floats, values: Floats) -> float:
     """Q(x, u) ← (FQ)(x, u) for each pair of `order`. Returns the largest change."""
     largest = 0.0
@@ -92,7 +92,9 @@ def _in_turn(model: Model, order: Ints, q: Floats, values: Floats) -> float:
         x, u = divmod(pair, q.shape[1])
         fresh = backup(model.cost[x, u], model.weight, model.target, values, model.first[pair], model.first[pair + 1])
         largest, q[x, u] = max(largest, abs(fresh - q[x, u])), fresh
-        values[x] = q[x].min()
+        values[x] = math.inf
+        for w in range(q.shape[1]):
+            values[x] = min(values[x], q[x, w])
     return largest
 
 

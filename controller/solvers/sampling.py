@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qloop.controller.kernels.jit import kernel
+from qloop.controller.kernels.jit import lean
 from qloop.controller.learning.entries import NOWHERE, SARSA, Record, Records
 from qloop.controller.learning.online.explore import explore
 from qloop.controller.learning.update import update
@@ -26,7 +26,7 @@ def outcomes_of(mdp: MDP) -> Outcomes:
     return Outcomes(first, total - (total - probability)[first[pair]], target, cost)
 
 
-@kernel
+@lean
 def _draw(cumulative: Floats, low: int, high: int, uniform: float) -> int:
     """The first index from low up to high whose cumulative probability exceeds a uniform random number."""
     size = high - low
@@ -37,7 +37,7 @@ def _draw(cumulative: Floats, low: int, high: int, uniform: float) -> int:
     return low
 
 
-@kernel
+@lean
 def at_pairs(table: Records, ahead: Records, scheme: Record, outcomes: Outcomes, pairs: Ints, uniform: Floats) -> None:
     """A generative model: draw a next state for each of `pairs`. `uniform` has two random numbers for each."""
     first, cumulative, target, cost = outcomes
@@ -49,7 +49,7 @@ def at_pairs(table: Records, ahead: Records, scheme: Record, outcomes: Outcomes,
         update(table, ahead, scheme, x, u, cost[e], y, v)
 
 
-@kernel
+@lean
 def in_sweeps(table: Records, ahead: Records, scheme: Record, outcomes: Outcomes, pairs: Ints, uniform: Floats) -> None:
     """Synchronous: each sweep updates all `pairs` from the table as it was before that sweep."""
     for begin in range(0, len(uniform), len(pairs)):
@@ -59,7 +59,7 @@ def in_sweeps(table: Records, ahead: Records, scheme: Record, outcomes: Outcomes
         at_pairs(table, ahead, scheme, outcomes, pairs, uniform[begin : begin + len(pairs)])
 
 
-@kernel
+@lean
 def along_paths(
     table: Records, scheme: Record, outcomes: Outcomes, starts: Floats, horizon: int, uniform: Floats
 ) -> None:

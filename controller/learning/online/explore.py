@@ -2,14 +2,14 @@
 
 import math
 
-from qloop.controller.kernels.jit import kernel
+from qloop.controller.kernels.jit import lean
 from qloop.controller.learning.entries import FIXED, SOFTMAX, Record, Records
 
 LEAST_EPSILON = 0.05  # so that every pair goes on being visited
 PATIENCE = 10  # visits to a state after which ε begins to fall, as 1/√visits
 
 
-@kernel
+@lean
 def weigh(table: Records, scheme: Record, x: int) -> None:
     """Set the `chance` of each action in state x. Actions that tie get equal chances."""
     if scheme.exploration == FIXED:
@@ -37,7 +37,7 @@ def weigh(table: Records, scheme: Record, x: int) -> None:
         table[x, u].chance /= total
 
 
-@kernel
+@lean
 def explore(table: Records, scheme: Record, x: int, uniform: float) -> int:
     """An allowed action in state x, given a uniform random number."""
     weigh(table, scheme, x)

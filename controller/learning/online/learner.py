@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from qloop.controller.kernels.jit import bound, kernel
+from qloop.controller.kernels.jit import bound, lean
 from qloop.controller.learning.binned import BinnedLearner, Rows, limit_charge
 from qloop.controller.learning.entries import ENTRY, NOWHERE, Record, Records, make_scheme
 from qloop.controller.learning.online.explore import explore
@@ -20,7 +20,7 @@ _KEPT = ("rule", "steps", "low", "high")  # of the scheme, in a snapshot
 _NOTHING = (NOWHERE, 0, 0.0, 0)  # as a tick's state, action, cost and flags
 
 
-@kernel
+@lean
 def _initialise(table: Records, scheme: Record, x: int, cost: float) -> None:
     """Take the untried actions of x to go on costing this for ever.
 
@@ -31,7 +31,7 @@ def _initialise(table: Records, scheme: Record, x: int, cost: float) -> None:
             table[x, u].q = cost / (1 - scheme.discount)
 
 
-@kernel
+@lean
 def _learn(table: Records, scheme: Record, y: int, v: int, cost: float, flags: int) -> None:
     """The pair in `scheme` has led to y at this cost. v has been applied there, and (y, v) takes its place."""
     x, u = scheme.state, scheme.action
@@ -58,7 +58,7 @@ def _learn(table: Records, scheme: Record, y: int, v: int, cost: float, flags: i
         entry.changed = scheme.steps
 
 
-@kernel
+@lean
 def _step(table: Records, schemes: Records, y: int, v: int, cost: float, flags: int, x: int, uniform: float) -> int:
     """Learn from the last tick and choose for this one, since a call costs more than either."""
     if y != NOWHERE:

@@ -5,7 +5,7 @@ The bonus is the value of information: what one more trial of an action is worth
 
 import math
 
-from qloop.controller.kernels.jit import kernel
+from qloop.controller.kernels.jit import lean
 from qloop.controller.learning.bellman import sample_target
 from qloop.controller.learning.binned import limit_charge
 from qloop.controller.learning.entries import Record, Records, record_type
@@ -33,14 +33,14 @@ UPSTREAM = 0.5  # added worth of trying the best action, since its Q also decide
 LEAST_OCCUPANCY = 0.02  # as a share of the mean: even a state that no good policy seems to visit counts for this
 
 
-@kernel
+@lean
 def worst_value(totals: Record) -> float:
     """What a state is taken to cost while nothing has been tried there."""
     worst: float = totals.high / (1 - totals.discount)
     return worst
 
 
-@kernel
+@lean
 def average(states: Records, pairs: Records, edges: Records, totals: Record, row: Records, x: int) -> int:
     """For each action tried in x, q ← the mean over its transitions of cost + discount · value of the next state.
 
@@ -72,7 +72,7 @@ def average(states: Records, pairs: Records, edges: Records, totals: Record, row
     return work
 
 
-@kernel
+@lean
 def weigh_trials(states: Records, pairs: Records, totals: Record, row: Records, x: int) -> None:
     """After `average`, add to each bonus the worth of one more trial, and take off what it costs over the best.
 

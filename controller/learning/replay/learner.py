@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from qloop.controller.kernels.jit import bound
 from qloop.controller.learning.bellman import value_iteration
 from qloop.controller.learning.binned import BinnedLearner, Rows, limit_charge
 from qloop.controller.learning.entries import Records
@@ -46,10 +47,10 @@ class ReplayLearner(BinnedLearner):
         self._x = self._allowed = 0
         self.prepare(realtime=False)
         self._clear()
-        sweep.choose(self._states, self._pairs, self._edges, self._box, self._row, 0, self.actions.mask(1), 0.0)
-        self.learn(Step((), terminal=True), self.actions.values[0])
-        self._solve(1)
-        self._clear()
+        memory = self._states, self._pairs, self._edges, self._box, self._row
+        self._choose = bound(sweep.choose, *memory, 0, self.actions.mask(1), 0.0)
+        self._learn = bound(sweep.learn, *memory, 0, 0, 0.0, 0, 0.0, 0.0)
+        self._solve(1)  # so that its kernels are compiled before the first tick
 
     def prepare(self, realtime: bool) -> None:
         spare = SHARE_OF_PERIOD * self.rig.period * WORK_PER_SECOND if realtime else np.inf
@@ -60,7 +61,7 @@ class ReplayLearner(BinnedLearner):
         cell = self._encode(values)
         self._x, self._allowed = self._numbers.get(cell) or self._add_state(cell), allowed
         mask, uniform = self.actions.mask(allowed), self._random()
-        action = sweep.choose(self._states, self._pairs, self._edges, self._box, self._row, self._x, mask, uniform)
+        action = self._choose(self._states, self._pairs, self._edges, self._box, self._row, self._x, mask, uniform)
         return self.actions.values[action]
 
     def learn(self, step: Step, outputs: Values) -> None:
@@ -71,7 +72,7 @@ class ReplayLearner(BinnedLearner):
         self._solved, self._age = None, self._age + 1
         memory = self._states, self._pairs, self._edges, self._box, self._row
         income = self._income + HEAD_START / (self._age + 2000)
-        if sweep.learn(*memory, x, action, float(step.cost), step.flags, income, self._burst) == len(self._edges):
+        if self._learn(*memory, x, action, float(step.cost), step.flags, income, self._burst) == len(self._edges):
             self._edges = _grown(self._edges)
 
     def absorb(self, log: Log) -> None:

@@ -1,10 +1,10 @@
 """The queue of prioritized sweeping: a binary heap of states, the highest priority first."""
 
-from qloop.controller.kernels.jit import kernel
+from qloop.controller.kernels.jit import lean
 from qloop.controller.learning.entries import Record, Records
 
 
-@kernel
+@lean
 def promote(states: Records, totals: Record, x: int) -> None:
     """Put x in the queue, or move it up now that its priority has grown."""
     place = states[x].place
@@ -18,7 +18,7 @@ def promote(states: Records, totals: Record, x: int) -> None:
     states[place].queue, states[x].place = x, place
 
 
-@kernel
+@lean
 def pop(states: Records, totals: Record) -> int:
     first: int = states[1].queue
     x, place = states[totals.queued].queue, 1

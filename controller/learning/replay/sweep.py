@@ -2,7 +2,7 @@
 
 import math
 
-from qloop.controller.kernels.jit import kernel
+from qloop.controller.kernels.jit import lean
 from qloop.controller.learning.binned import Bools
 from qloop.controller.learning.entries import Record, Records
 from qloop.controller.learning.replay.bonus import average, weigh_trials, worst_value
@@ -18,7 +18,7 @@ OUTING = 100.0  # steps of roaming at a time, to begin with
 FIND = 20.0  # more steps for each pair that it tries for the first time
 
 
-@kernel
+@lean
 def choose(
     states: Records, pairs: Records, edges: Records, box: Records, row: Records, x: int, allowed: Bools, uniform: float
 ) -> int:
@@ -55,7 +55,7 @@ def choose(
     return chosen
 
 
-@kernel
+@lean
 def learn(
     states: Records,
     pairs: Records,
@@ -111,7 +111,7 @@ def learn(
     return size
 
 
-@kernel
+@lean
 def back_up(states: Records, pairs: Records, edges: Records, totals: Record, row: Records, x: int) -> None:
     """Bring state x up to date, and raise the priority of those that lead to it by how much it has changed."""
     state, discount, spread = states[x], totals.discount, totals.high - totals.low

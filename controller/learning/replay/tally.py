@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from qloop.controller.kernels.jit import kernel
+from qloop.controller.kernels.jit import kernel, lean
 from qloop.controller.learning.bellman import Model
 from qloop.controller.learning.entries import Record, Records, record_type
 
@@ -72,7 +72,7 @@ ALARM = 13.0  # a steady pair raises one false alarm in about exp(ALARM) transit
 KEPT = 0.125  # of a pair's weight at each alarm
 
 
-@kernel
+@lean
 def count(states: Records, pairs: Records, edges: Records, totals: Record, cost: float, y: int, limited: bool) -> None:
     """Add a transition from the pair last applied to y. There must be room for one more edge."""
     pair = pairs[totals.state, totals.action]
@@ -116,7 +116,7 @@ def observed_model(pairs: Records, edges: Records, discount: float, charge: floa
     return Model(cost.reshape(pairs.shape), first, target, weight)
 
 
-@kernel
+@lean
 def watch_for_drift(pair: Record, edges: Records, totals: Record, z: float) -> None:
     """Discount a pair's transitions once fresh ones contradict them. z is the latest target, standardised.
 

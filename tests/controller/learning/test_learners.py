@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from support.finite import World, finite_rig, learn, peer_q, q_of, random_tables, table_move
 
+from qloop import load_policy
 from qloop.controller.learning.methods import make_learner
 from qloop.controller.policy.frozen import Policy
 from qloop.controller.rig.load import load_rig
+from qloop.controller.rig.schema import Rig
 from qloop.controller.runtime.run import run
 from qloop.controller.store.rows import FIRST, LIMITED, LINKED, TERMINAL, TRUNCATED, Step
 from qloop.drivers.errors import InputError
@@ -157,3 +159,17 @@ def test_the_heater_is_learned_on_bins(method, steps, tmp_path):
 def test_options_that_would_do_nothing_are_refused(learning, message):
     with pytest.raises(InputError, match=message):
         load_rig("heater", {"learning": learning})
+
+
+@both
+def test_a_range_is_learned_as_its_even_levels_would_be(method, tmp_path):
+    listed = load_rig("tank", {"learning.method": method})
+    table = listed.model_dump(by_alias=True, exclude_defaults=True)
+    ranged = load_rig(Rig.model_validate(table | {"actuators": {"pump": {"range": [0, 100], "safe": 0}}}))
+    outputs = []
+    for name, rig in {"listed": listed, "ranged": ranged}.items():
+        run(rig, tmp_path / name, steps=3000, sim=True)
+        policy = load_policy(tmp_path / name)
+        outputs.append([policy({"level": level, "target": 20})["pump"] for level in np.linspace(12, 28, 100)])
+    assert outputs[0] == outputs[1]
+    assert np.mean(outputs[1][:50]) > np.mean(outputs[1][50:])

@@ -62,7 +62,7 @@ class Oven:
 
 @contextlib.contextmanager
 def started(*arguments, **options):
-    """A Python process in a group of its own. Neither it nor its guardian outlives the block."""
+    """A Python process in a group of its own. Neither the group nor its guardian outlives the block."""
     process = subprocess.Popen(
         [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True, start_new_session=True, **options
     )
@@ -70,7 +70,8 @@ def started(*arguments, **options):
         try:
             yield process
         finally:
-            process.kill()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # a child that was stopped would never notice its parent go
 
 
 @contextlib.contextmanager
@@ -123,14 +124,14 @@ def test_a_signal_to_a_default_run_and_its_whole_group(name, lab, tmp_path):
     """benchmarks/guardian.py times this."""
     with started("-m", "qloop", "run", "tclab", "--port", lab.port, "--set", "period=0.2", cwd=tmp_path) as run:
         assert eventually(lambda: lab.outputs["Q1"] > 0, 120)
-        guardian = guardian_of(run)
+        guardian, children = guardian_of(run), psutil.Process(run.pid).children(recursive=True)
         os.killpg(run.pid, getattr(signal, name))
         if name == "SIGSTOP":
             time.sleep(0.3)
         elif name != "SIGKILL":
             assert run.wait(60) == 0
         assert eventually(lambda: lab.outputs == {"Q1": 0, "Q2": 0})
-    assert gone(guardian)
+    assert gone(guardian) and all(map(gone, children))
     assert lab.outputs == {"Q1": 0, "Q2": 0}
 
 
