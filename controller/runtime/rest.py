@@ -51,4 +51,5 @@ def await_rest(rig: Rig, device: Device, ticker: Ticker, last: Values, event: Ca
     while (moved := movement(watch(math.ceil(GLANCE / rig.period) + 1))) > STILL:
         calmest, since = (moved, 0) if moved < 0.95 * calmest else (calmest, since + 1)
         if since == PATIENCE or ticks.due > deadline:
-            return event("waiting", "the device is not coming to rest, so the episode begins as it is")
+            event("waiting", "the device is not coming to rest, so the episode begins as it is")
+            return
