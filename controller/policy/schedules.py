@@ -38,12 +38,17 @@ class Schedules:
         with self._lock:
             return {name: follower.state() for name, follower in self.followers.items()}
 
-    def replace(self, name: str, schedule: Sequence[Sequence[Any]] | str, **keys: Any) -> None:
-        """Begin another schedule: points, or the text of a CSV file. `keys` are ramp, repeat, within and timezone."""
+    def replace(self, name: str, schedule: Sequence[Sequence[Any]] | str, keep_place: bool = False, **keys: Any) -> None:
+        """Begin another schedule: points, or the text of a CSV file. `keys` are ramp, repeat, within and timezone.
+
+        With `keep_place` it is an edit of the one that is running, and goes on from as far as that has come.
+        """
         if name not in self.rig.setpoints:
             raise InputError(f"unknown setpoint {name!r:.40}; {suggest(name, self.rig.setpoints)}")
         follower = Follower(self.rig, name, scheduled(self.rig, name, schedule, keys))
         with self._lock:
+            if keep_place and (old := self.followers.get(name)) and old.schedule.kind == follower.schedule.kind:
+                follower.restore(old.to_data())
             follower.move(0.0, math.nan, self._now())
             self.followers = self.followers | {name: follower}
             self._keep_points()

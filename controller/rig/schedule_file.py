@@ -1,5 +1,6 @@
 """A schedule's points from a CSV file: a time, a value and perhaps a wait in each row."""
 
+import dataclasses
 import math
 import re
 import tempfile
@@ -16,6 +17,7 @@ from qloop.controller.tables.sheet import Sheet, open_sheet
 from qloop.drivers.errors import InputError
 
 MAX_BYTES = 200 * MAX_POINTS  # so that a file which is far too long is refused unread
+SPARE = 8  # cells beyond the table's width that a row may have, for a wait or a remark
 _EXAMPLE = "give each row a time and a value, as in 1.5h,95"
 _YES, _NO = {WAIT, "yes", "y", "true", "1", "x"}, {"", "no", "n", "false", "0", "-"}
 
@@ -31,15 +33,14 @@ def read_points(path: Path, name: str, unit: str) -> tuple[list[Point], Where]:
     if size > MAX_BYTES:
         raise InputError(f"{path}: a schedule has at most {MAX_POINTS:,} rows; keep those that matter")
     sheet = open_sheet(path)
-    lines, columns = sheet.columns(range(sheet.width))
+    header, lines, columns = _rows(sheet)
     if len(lines) > MAX_POINTS:
         raise InputError(f"{path}, line {lines[MAX_POINTS]}: the limit is {MAX_POINTS:,} rows; keep those that matter")
 
     def where(row: int) -> str:
         return f"{path}, line {lines[row]}"
 
-    headings = [_heading(it) for it in sheet.header] or [("", "")] * sheet.width
-    columns = [tuple(unicodedata.normalize("NFKC", cell).strip() for cell in column) for column in columns]
+    headings = [_heading(it) for it in header]
     when, value, wait = _choose(sheet, headings, columns, name)
     decimal = cells.decimal_mark([columns[i] for i in (*when, value)], sheet.separator)
     values, written = cells.numbers(columns[value], decimal, where)
@@ -70,6 +71,24 @@ def points_in(text: str, name: str, unit: str) -> tuple[list[Point], Where]:
         except InputError as error:
             raise InputError(str(error).replace(str(path), "the schedule")) from None
     return points, lambda row: where(row).replace(str(path), "the schedule")
+
+
+def _rows(sheet: Sheet) -> tuple[list[str], list[int], list[tuple[str, ...]]]:
+    """The headings, line numbers and columns. A log can spare an odd row at its top, but a schedule needs every one."""
+    lines, columns = dataclasses.replace(sheet, first=1, width=sheet.width + SPARE).columns(range(sheet.width + SPARE))
+    header = [] if sheet.header and _is_time(sheet.header[0]) else sheet.header
+    kept, rows = [], []
+    for line, row in zip(lines, zip(*columns, strict=True), strict=True):
+        if line >= sheet.first or _is_time(row[0]):
+            rows.append([unicodedata.normalize("NFKC", cell).strip() for cell in row])
+            kept.append(line)
+            if any(cell[:1].isdigit() for cell in rows[-1][len(header) or sheet.width :]):
+                raise InputError(f"{sheet.path}, line {line}: a cell too many; put quotes round a number with a comma")
+    return [*header, *[""] * (len(columns) - len(header))], kept, list(zip(*rows, strict=True))
+
+
+def _is_time(text: str) -> bool:
+    return duration(text) is not None or bool(re.fullmatch(r"(\d{4}-\d\d-\d\d.)?\d\d?:\d\d.{0,12}", text.strip()))
 
 
 def _heading(text: str) -> tuple[str, str]:
