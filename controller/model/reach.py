@@ -14,7 +14,7 @@ from qloop.controller.store.rows import Floats
 
 FURTHEST = 200_000  # periods that are simulated at most: some milliseconds' work
 STEP_TEST = 2000  # periods of the step response that shows which way an output pushes
-TRANSIENT = 4  # lags after which a device driven flat out is no longer gathering speed
+FULL_SPEED = 0.99  # of the steepest slope of a step response. An integrator only ever comes near its own.
 
 
 class Shortfall(NamedTuple):
@@ -49,7 +49,8 @@ def shortfalls(
         tries = [np.where(np.arange(len(safe)) == j, end, safe) for end in pair]
         low, high = (follow(anything, it, it).mean() for it in tries)
         down[j], up[j] = pair if high > low else pair[::-1]
-    lag = 1 + int(np.argmax(np.diff(follow(anything, up, up) - follow(anything, down, down))))
+    slopes = np.diff(follow(anything, up, up) - follow(anything, down, down))
+    lag = 1 + int(np.argmax(slopes >= FULL_SPEED * slopes.max()))
 
     goals = np.interp(position + rig.period * np.arange(count + 1), times, values)
     path = follow(goals, up, down)
@@ -58,7 +59,8 @@ def shortfalls(
     for point in np.flatnonzero((edges[1:] > 0) & (edges[1:] <= count) & (np.diff(values) != 0)) + 1:
         first, last = max(0, edges[point - 1]), edges[point]
         rate = (values[point] - values[point - 1]) / (times[point] - times[point - 1])
-        span = slice(min(last - 1, max(first, last - TRANSIENT * lag)), last + 1)
+        # On-off control is often behind for a moment. What counts is losing ground after the time to gather speed.
+        span = slice(min(last - 1, max((first + last) // 2, last - lag - 1)), last + 1)
         gap = np.sign(rate) * (goals[span] - path[span])
         if gap[-1] > within and (gap[1:] > 0).all() and gap[-1] > gap[-2]:
             found.append(Shortfall(int(point), rate, (path[last] - path[last - 1]) / rig.period, gap[-1]))

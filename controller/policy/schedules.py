@@ -38,7 +38,9 @@ class Schedules:
         with self._lock:
             return {name: follower.state() for name, follower in self.followers.items()}
 
-    def replace(self, name: str, schedule: Sequence[Sequence[Any]] | str, keep_place: bool = False, **keys: Any) -> None:
+    def replace(
+        self, name: str, schedule: Sequence[Sequence[Any]] | str, keep_place: bool = False, **keys: Any
+    ) -> None:
         """Begin another schedule: points, or the text of a CSV file. `keys` are ramp, repeat, within and timezone.
 
         With `keep_place` it is an edit of the one that is running, and goes on from as far as that has come.

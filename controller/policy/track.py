@@ -59,7 +59,7 @@ def in_periods(seconds: ArrayLike, period: float) -> Floats:
 
 def seek(track: Track, position: float) -> None:
     """Go straight to a position. A wait at that very position is still to come."""
-    position = position % track.repeat if position > track.repeat > 0 else position
+    position = position % track.repeat if track.repeat else position
     track.place[:] = position, _next_stop(track, int(np.searchsorted(track.stops, position))), 0.0
 
 
@@ -73,8 +73,7 @@ def _next_stop(track: Track, index: int) -> float:
 
 @portable
 def value_at(track: Track, position: float) -> float:
-    # A wait at the very end of a round is for the last point's value, not for the first of the next round.
-    if track.repeat > 0 and not (position == track.repeat and position == track.place[STOP]):
+    if track.repeat > 0:
         position = position % track.repeat
     low, high = 0, len(track.times)
     while high - low > 1:  # bisection, for the last point that has been reached
@@ -106,7 +105,7 @@ def advance(track: Track, periods: float, reading: float) -> float:
     """Let time pass, and return the setpoint. `reading` is the last one believed, or NaN."""
     place = track.place
     place[POSITION] = min(place[POSITION] + periods, place[STOP])
-    if place[POSITION] > track.repeat > 0:
+    if place[POSITION] >= track.repeat > 0:
         place[STOP] = track.stops[0]
         place[POSITION] = min(place[POSITION] % track.repeat, place[STOP])
     if place[POSITION] == place[STOP]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 GRID, ZOOMS = 65, 6  # each zoom is 32 times finer, so the least cost is placed to a billionth of the range
+BUDGET = 2**21  # costs in the first grid, which is as fine as this allows: a cost with steps has no slope to follow
 HALVINGS = 40  # place an edge to a trillionth
 ROUNDING = 1e-14  # costs that differ by this share of their size are equal
 NARROWEST = 1e-4  # of the range. The bottom of a smooth bowl is flat to rounding over less than this.
@@ -31,9 +32,10 @@ def cheapest(
 
     rows = np.arange(len(values))
     best, reach = np.full(len(rows), sum(ends) / 2), (ends[1] - ends[0]) / 2
-    for _ in range(ZOOMS):
-        grid = np.clip(best + reach * np.linspace(-1, 1, GRID)[:, None], *ends)
-        best, reach = grid[at(grid).argmin(axis=0), rows], reach * 2 / (GRID - 1)
+    finest = int(np.clip(BUDGET / len(rows), GRID, 1 / NARROWEST)) | 1
+    for size in (finest, *[GRID] * (ZOOMS - 1)):
+        grid = np.clip(best + reach * np.linspace(-1, 1, size)[:, None], *ends)
+        best, reach = grid[at(grid).argmin(axis=0), rows], reach * 2 / (size - 1)
     least = at(best)
     least = least + ROUNDING * np.abs(np.nan_to_num(least))
     far = np.outer(ends, np.ones(len(rows)))

@@ -109,6 +109,8 @@ def parse(points: Sequence[Point], ramp: bool, repeat: str | None, timezone: str
         raise ValueError("times of day come round every day, and dates never do; leave repeat out")
     if cycle and seconds[-1] > cycle:
         raise BadPoint(len(points) - 1, f"{points[-1][0]!r} is past repeat = {repeat!r}; lengthen that")
+    if cycle and seconds[-1] == cycle and WAIT in points[-1][2:]:
+        raise BadPoint(len(points) - 1, "the end of a round is the start of the next; wait at the first point")
     return Schedule(first, tuple(points), tuple(seconds), ramp, cycle, zone)
 
 

@@ -1,6 +1,6 @@
 """Rigs with schedules."""
 
-from tests.support.rigs import heater
+from support.rigs import heater
 
 FIRING = [["0s", 20], ["50s", 60], ["100s", 60], ["200s", 40]]  # the heater's period is 5 s
 

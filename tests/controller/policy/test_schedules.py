@@ -5,12 +5,12 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
+from support.rigs import Scripted, drive, heater
+from support.schedules import FIRING, room, scheduled
 
 from qloop.controller.policy.schedules import Schedules
 from qloop.controller.policy.setpoints import Setpoints, Told
 from qloop.drivers.errors import InputError
-from tests.support.rigs import Scripted, drive, heater
-from tests.support.schedules import FIRING, room, scheduled
 
 BERLIN = "Europe/Berlin"
 DAY = [["02:30", 35], ["06:30", 50], ["22:00", 30]]
@@ -94,7 +94,7 @@ def test_a_false_reading_ends_no_wait():
     assert set(drive(rig, Scripted([20.0] * 5 + [50.0, 20.0]), 10).column("target")) == {50}
 
 
-@pytest.mark.parametrize("points", [[["0s", 50, "wait"], ["10s", 20]], [["0s", 20], ["20s", 50, "wait"]]])
+@pytest.mark.parametrize("points", [[["0s", 50, "wait"], ["10s", 20]], [["0s", 20], ["15s", 50, "wait"]]])
 def test_it_waits_in_every_round(points):
     host = Host(scheduled(points, repeat="20s"))
     for _ in range(3):
@@ -147,7 +147,12 @@ def test_a_setpoint_with_no_schedule_can_be_given_one():
 
 @pytest.mark.parametrize(
     ("schedule", "said"),
-    [([["0s", 20], ["1h", 75]], "point 2: 75 is above"), ("time,T\n1h,20\n0h,30", "line 3"), ("", "empty"), ([], "points")],
+    [
+        ([["0s", 20], ["1h", 75]], "point 2: 75 is above"),
+        ("time,T\n1h,20\n0h,30", "line 3"),
+        ("", "empty"),
+        ([], "points"),
+    ],
 )
 def test_a_bad_replacement_changes_nothing(schedule, said):
     host = Host(scheduled(ramp=True))
@@ -187,7 +192,7 @@ def test_a_programme_returns_at_its_own_rate_to_where_an_outage_left_it():
     assert back.run(9, reading=44)[1:] == [52, 56] + [60] * 6
     assert back.state["waiting"] and back.state["position"] == 60
     assert back.after(60).run(2, reading=44)[1] == 52  # and again, if the power fails on the way
-    assert back.run(10, reading=60)[-3:] == [60, 58, 56]
+    assert back.run(10, reading=60)[-3:] == [60, 59, 58]
 
 
 def test_a_programme_stands_still_while_the_host_sleeps_or_does_not_drive():
@@ -205,7 +210,9 @@ def test_a_cycle_keeps_its_phase_through_an_outage():
     assert [host.after(hours * 3600).run(1)[0] for hours in (5, 7, 25, -100)] == [0.1, 0.3, 0.1, 0.1]
 
 
-@pytest.mark.parametrize(("eve", "hours"), [("2030-03-30", (4, 7.5)), ("2030-10-26", (4.5, 9.5)), ("2030-06-01", (4.5, 8.5))])
+@pytest.mark.parametrize(
+    ("eve", "hours"), [("2030-03-30", (4, 7.5)), ("2030-10-26", (4.5, 9.5)), ("2030-06-01", (4.5, 8.5))]
+)
 def test_times_of_day_follow_the_clocks(eve, hours):
     host = Host(scheduled(DAY, {"period": 900}, timezone=BERLIN), now=berlin(f"{eve} 22:00"))
     host.run(1)

@@ -2,13 +2,14 @@ import math
 
 import numpy as np
 import pytest
+from support.rigs import heater
+from support.schedules import room, scheduled
 
 from qloop.controller.learning.bins import binned_state
-from qloop.controller.rig.load import load_rig, scheduled as rescheduled
+from qloop.controller.rig.load import load_rig
+from qloop.controller.rig.load import scheduled as rescheduled
 from qloop.controller.rig.schedule import MAX_POINTS
 from qloop.drivers.errors import InputError
-from tests.support.rigs import heater
-from tests.support.schedules import room, scheduled
 
 
 def from_file(tmp_path, text, **keys):
@@ -18,7 +19,14 @@ def from_file(tmp_path, text, **keys):
 
 def test_times_as_people_write_them():
     times = ["0", "90s", "2 min", "1.5H", "1h 40min", "2 days"]
-    assert scheduled([[it, 20] for it in times]).setpoints["target"].timetable.seconds == (0, 90, 120, 5400, 6000, 172800)
+    assert scheduled([[it, 20] for it in times]).setpoints["target"].timetable.seconds == (
+        0,
+        90,
+        120,
+        5400,
+        6000,
+        172800,
+    )
     times = ["12:10 am", "6:30", "1:00 PM", "23:59:30"]
     assert scheduled([[it, 20] for it in times]).setpoints["target"].timetable.seconds == (600, 23400, 46800, 86370)
 
@@ -39,6 +47,7 @@ def test_times_as_people_write_them():
         ([], {}, "give points"),
         ([["06:30", 20, "wait"]], {}, "the clock cannot wait"),
         ([["0h", 20], ["25h", 20]], {"repeat": "24h"}, "point 2: '25h' is past repeat"),
+        ([["0h", 20], ["1h", 20, "wait"]], {"repeat": "1h"}, "wait at the first point"),
         ([["0h", 20]], {"repeat": "daily"}, "not a length of time"),
         ([["06:30", 20]], {"timezone": "Berlin"}, "Europe/Berlin"),
         ([["0h", 20]], {"value": 30}, "leave out"),

@@ -2,6 +2,8 @@ import itertools
 
 import numpy as np
 import pytest
+from support.rigs import Insistent, Scripted, drive, heater
+from support.schedules import room, scheduled
 
 import qloop
 from qloop.controller.model.reach import shortfalls
@@ -10,8 +12,6 @@ from qloop.controller.results.summary import describe_status
 from qloop.controller.runtime.gym_env import RigEnv
 from qloop.controller.runtime.session import Session
 from qloop.controller.store.reader import RunReader
-from tests.support.rigs import Insistent, Scripted, drive, heater
-from tests.support.schedules import room, scheduled
 
 WEAR = {"cost": "abs(change(Q1))"}
 # Flat out it settles at 70 °C, with lags of 20 periods and 2.
@@ -61,7 +61,9 @@ def test_other_prices_continue_a_run_and_its_table_is_filled_again(tmp_path):
 def test_status_gives_the_time_outside_a_band(tmp_path):
     status = qloop.run(room([["0s", 0.1]]), tmp_path, device=Scripted([29.9] * 56 + [30.1]), steps=60)
     assert [stage["outside"]["T1"] for stage in status["progress"][::5]] == [1, pytest.approx(0.5, abs=0.1)]
-    assert "T1 outside its band 100.0% of the time" in describe_status(status) and "off by" not in describe_status(status)
+    assert "T1 outside its band 100.0% of the time" in describe_status(status) and "off by" not in describe_status(
+        status
+    )
 
 
 def test_a_loaded_policy_follows_the_schedule_from_its_reset(tmp_path):
@@ -84,7 +86,10 @@ def test_each_episode_begins_the_schedule_again():
 
 def test_a_change_is_costed_alike_in_the_loop_in_an_environment_and_in_a_log(tmp_path):
     outputs, costs = [50.0, 50.0, 100.0, 0.0, 0.0], [50, 0, 50, 100]
-    assert drive(heater(**WEAR), Scripted([20.0]), 4, Insistent(itertools.cycle(outputs).__next__)).cost[1:].tolist() == costs
+    assert (
+        drive(heater(**WEAR), Scripted([20.0]), 4, Insistent(itertools.cycle(outputs).__next__)).cost[1:].tolist()
+        == costs
+    )
     with RigEnv(heater(**WEAR)) as env:
         env.reset()
         assert [-env.step(int(output / 25))[1] for output in outputs[:4]] == costs
@@ -108,6 +113,12 @@ def test_the_ramps_that_a_twin_cannot_follow(points, steep):
     found = shortfalls(rig, TWIN, rig.setpoints["target"].timetable, "T1", np.array([20.0]), 0.0, 0.35)
     assert [it.point for it in found] == steep
     assert all(abs(it.possible) < abs(it.asked) for it in found)
+
+
+def test_no_ramp_within_the_twins_power_is_reported():
+    for seconds in range(150, 1500, 15):  # at 45 °C it can still rise 0.25 °C a second
+        rig = scheduled([["0s", 20], [f"{seconds}s", 45]], ramp=True)
+        assert not shortfalls(rig, TWIN, rig.setpoints["target"].timetable, "T1", np.array([20.0]), 0.0, 0.35), seconds
 
 
 def test_a_ramp_that_is_too_steep_is_reported_once_before_it_begins(tmp_path):
