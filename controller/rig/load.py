@@ -104,9 +104,11 @@ def _read(where: str) -> dict[str, Any]:
     if not path.is_file() and where in builtin_names():
         path = BUILTIN / f"{where}.toml"
     try:
-        if path.stat().st_size > MAX_BYTES:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_BYTES + 1)  # a pipe or a device has no size to ask for
+        if len(text) > MAX_BYTES:
             raise InputError(f"{where}: a rig file is at most {MAX_BYTES:,} bytes; is this the right file?")
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(text)
     except FileNotFoundError:
         nearby = [*builtin_names(), *map(str, path.parent.glob("*.toml"))]
         raise InputError(f"{where}: no such rig file or built-in rig; {suggest(where, nearby)}") from None
@@ -114,6 +116,8 @@ def _read(where: str) -> dict[str, Any]:
         raise InputError(f"{where}: cannot read the rig file: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{where}: the file is not UTF-8 text; save it as UTF-8") from None
+    except InputError:
+        raise
     except (ValueError, RecursionError) as error:
         raise InputError(
             f'{where}: not valid TOML: {error}. Text goes in straight "quotes"; numbers look like 2.5'

@@ -16,10 +16,9 @@ from qloop.controller.policy.schedules import Schedules
 from qloop.controller.rig.schema import Rig
 from qloop.controller.runtime.loop import Loop
 from qloop.controller.runtime.ramps import RampWatch
+from qloop.controller.runtime.snapshots import snapshot_of
 from qloop.controller.runtime.stored_twin import prior_for
 from qloop.controller.safety.symptoms import Habits
-from qloop.controller.store.arrays import nest, unnest
-from qloop.controller.store.damage import DamagedSnapshot
 from qloop.controller.store.match import continued, differences, same_ends
 from qloop.controller.store.reader import RunPath, RunReader
 from qloop.controller.store.rows import Log
@@ -108,7 +107,7 @@ class Session(Closing):
 
     def snapshot(self) -> None:
         """Save the learner and its policy. Call it between steps, on the loop's thread."""
-        arrays = nest("learner", self.learner.snapshot()) | nest("policy", self.learner.freeze().to_arrays())
+        arrays = snapshot_of(self.learner)
         self.store.put(habits={name: asdict(habits) for name, habits in self.store.habits.items()})
         self.store.put_snapshot(arrays, self.learner.describe())
         self._mark = (time.monotonic(), self.store.count, sum(array.nbytes for array in arrays.values()))
@@ -145,14 +144,11 @@ class Session(Closing):
             stack.callback(self.learner.close)
             # A schedule with other prices has other bins, which are filled again from the log.
             rebinned = self.rig.method != "twin" and not same_ends(reader.rig, self.rig)
+            if not (changes or rebinned) and (arrays := reader.arrays("learner")):
+                self.learner.restore(arrays)
+            reader.arrays("policy")  # which is about to be written over, so damage there must be found now
             learned = reader.first if rebinned else reader.facts["snapshot"]
-            try:
-                if (arrays := unnest("learner", reader.snapshot())) and not (changes or rebinned):
-                    self.learner.restore(arrays)
-            except DamagedSnapshot:
-                reader.warn("its snapshot is damaged, and is rebuilt from the rows")
-                learned = reader.first
-            reader.log(-1)  # new rows go beside the last, so damage there must be found now
+            reader.log(-1)  # and so must damage where new rows will go
             if learned < reader.rows:
                 self.learner.absorb(reader.log(max(0, learned - 1)))
         if reader.damage:

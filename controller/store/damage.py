@@ -37,25 +37,25 @@ def insert(db: sqlite3.Connection, table: str, record: Record) -> None:
     db.execute(f"INSERT INTO {table} VALUES ({'?, ' * len(record)}?)", (*record, _SEALED[table][1](record)))
 
 
-def sound(
-    db: sqlite3.Connection, table: str, start: int, stop: int, damaged: Callable[[], object] = lambda: None
-) -> Iterator[Record]:
-    """The records with keys from `start` up to `stop` that are as they were written. Calls `damaged` for others."""
-    key, checksum = _SEALED[table]
+def is_sound(table: str, record: Record) -> bool:
+    """Whether it is as it was written."""
+    try:
+        return bool(_SEALED[table][1](record) == record[-1])
+    except (TypeError, AttributeError, struct.error):  # a column of another type
+        return False
+
+
+def sound(db: sqlite3.Connection, table: str, start: int, stop: int) -> Iterator[Record]:
+    """The sound records with keys from `start` up to `stop`, without their checksums."""
+    key = _SEALED[table][0]
     for record in _readable(db, f"SELECT * FROM {table} WHERE {key} >= ? AND {key} < ? ORDER BY {key}", start, stop):
-        try:
-            good = checksum(record) == record[-1]
-        except (TypeError, AttributeError, struct.error):  # a column of another type
-            good = False
-        if not good:
-            damaged()
-        elif record[0] >= start:
+        if is_sound(table, record) and record[0] >= start:
             start = record[0] + 1
             yield record[:-1]
 
 
 def _readable(db: sqlite3.Connection, query: str, start: int, stop: int) -> Iterator[Record]:
-    """What the query gives, with an empty record wherever the file is malformed."""
+    """What the query gives, but for where the file is malformed."""
 
     def attempt(key: int) -> list[Record] | None:
         try:
@@ -74,7 +74,6 @@ def _readable(db: sqlite3.Connection, query: str, start: int, stop: int) -> Iter
         except sqlite3.Error as error:
             if not is_damage(error):
                 raise
-        yield ()
         # An exponential search for the next key at which the table can be read.
         bad, good = start - 1, start
         while attempt(good) is None:

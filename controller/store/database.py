@@ -15,7 +15,7 @@ from qloop.controller.rig.schema import Rig
 from qloop.controller.store import chunks, damage, span
 from qloop.controller.store.arrays import Arrays
 from qloop.controller.store.reader import Event, RunReader, masks_checksum
-from qloop.controller.store.schema import DATABASE, SCHEMA
+from qloop.controller.store.schema import DAMAGED, DATABASE, SCHEMA
 from qloop.drivers.errors import InputError
 
 LOG_BYTES = 8 << 20  # that the write-ahead log is cut back to
@@ -65,6 +65,15 @@ def rewrite(path: Path) -> dict[str, Any]:
     return facts
 
 
+def set_aside_damaged(path: Path) -> None:
+    """Keep a copy before a repair, since a tool that reads page by page may get more out of it than a query can."""
+    if not (path / DAMAGED).exists():
+        with _draft(path) as (draft, db), closing(connect(path)) as original:
+            original.backup(db)
+            db.close()
+            draft.replace(path / DAMAGED)
+
+
 def connect(path: Path) -> sqlite3.Connection:
     return _durable((path / DATABASE).resolve().as_uri() + "?mode=rw")
 
@@ -109,7 +118,7 @@ def summarise(db: sqlite3.Connection, rig: Rig, start: int, stop: int) -> int:
     """Summarise the rows from `start` on, if there are enough. Returns the row that the summaries now reach."""
     fewest, most = SUMMARY_ROWS
     while stop - start >= fewest:
-        end = min(stop, start + most)
+        end = min(stop, start + most) // span.BLOCK_ROWS * span.BLOCK_ROWS
         for first, log in chunks.stretches(rig, chunks.read(db, start, end), start, end, {}):
             damage.insert(
                 db, "summaries", (first, first + len(log), span.summarise(first, log).astype("<f8").tobytes())

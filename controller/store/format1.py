@@ -6,9 +6,16 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
+from qloop.controller.store.arrays import Arrays
 from qloop.controller.store.chunks import Chunk
 
 COMMIT_EVERY = 0.25  # seconds
+RENAMED = {
+    "learner/states.lure": "learner/states.bonus",
+    "learner/states.urgency": "learner/states.priority",
+    "learner/states.flow": "learner/states.occupancy",
+    "learner/totals.leave": "learner/totals.allowance",
+}
 
 
 def facts(db: sqlite3.Connection, stored: dict[str, Any]) -> dict[str, Any]:
@@ -17,6 +24,10 @@ def facts(db: sqlite3.Connection, stored: dict[str, Any]) -> dict[str, Any]:
         for table, key in ((sensor, "answer_within"), (sensor, "driven_by"), (sensor.get("limit") or {}, "wait")):
             table.pop(key, None)
     return stored | {"first": db.execute("SELECT coalesce(min(first), 0) FROM chunks").fetchone()[0]}
+
+
+def arrays(stored: Arrays) -> Arrays:
+    return {RENAMED.get(name, name): array for name, array in stored.items()}
 
 
 def read(db: sqlite3.Connection, start: int, stop: int) -> Iterator[Chunk]:

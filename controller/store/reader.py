@@ -6,7 +6,7 @@ import math
 import os
 import sqlite3
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -50,6 +50,7 @@ class RunReader(Closing):
     def __init__(self, run: RunPath) -> None:
         self.path = Path(run)
         self.damage: list[str] = []
+        self._rebuilt: Arrays | None = None
         if not (self.path / DATABASE).is_file():
             raise InputError(f"{self.path}: there is no run here; name the folder that `qloop run --out` wrote")
         with self._intact():
@@ -119,21 +120,36 @@ class RunReader(Closing):
         times = self._blocks()[:, [TIMES[clock], LAST + TIMES[clock]]]
         return (float(np.nanmin(times)), float(np.nanmax(times))) if np.isfinite(times).any() else None
 
-    def events(self, last: int = -1) -> list[Event]:
-        """The last so many events, or all, oldest first."""
+    def events(
+        self, last: int = -1, kinds: Collection[str] = (), start: float = -math.inf, stop: float = math.inf
+    ) -> list[Event]:
+        """The last so many events, or all, oldest first; if asked, only of these kinds and between these Unix times."""
+        wanted = f"wall BETWEEN ? AND ? AND kind IN ({', '.join('?' * len(kinds)) or 'kind'})", (start, stop, *kinds)
+        query = f"SELECT * FROM events WHERE {wanted[0]} ORDER BY id DESC LIMIT ?"
         if self.format == 1:
-            found = self._select("SELECT wall, row, kind, message FROM events ORDER BY id DESC LIMIT ?", last)
-            return [Event(*event) for event in reversed(found)]
-        start, stop = 0, sum(self.facts["counts"].values()) + 1  # no id is higher than the count
+            return [Event(*event[1:]) for event in reversed(self._select(query, *wanted[1], last))]
         with suppress(InputError):
-            start = 0 if last < 0 else self._select("SELECT coalesce(max(id), 0) FROM events")[0][0] - last + 1
+            found = self._select(query, *wanted[1], last)[::-1]
+            if all(damage.is_sound("events", it) for it in found) and self._events_follow_on():
+                return [Event(*event[1:-1]) for event in found]
+        self.warn("some of its events are damaged, and are left out")
         with self._intact():
-            found = list(damage.sound(self._db, "events", start, stop, lambda: self.warn("some events are damaged")))
-        return [Event(*event[1:]) for event in found]
+            highest = sum(self.facts["counts"].values())
+            events = [Event(*event[1:]) for event in damage.sound(self._db, "events", 0, highest + 1)]
+        events = [it for it in events if start <= it.wall <= stop and (not kinds or it.kind in kinds)]
+        return events if last < 0 else events[max(0, len(events) - last) :]
 
     def arrays(self, part: str, names: str = "*") -> Arrays:
         """The "learner" or the "policy" of the latest snapshot; empty if there is none."""
-        return unnest(part, self.snapshot(f"{part}/{names}"))
+        if self._rebuilt is None:
+            with suppress(damage.DamagedSnapshot):
+                return unnest(part, self.snapshot(f"{part}/{names}"))
+            from qloop.controller.runtime.snapshots import relearn
+
+            self.warn("its snapshot is damaged, and is rebuilt from the rows")
+            self._rebuilt = relearn(self.log())
+            self.facts["snapshot"] = self.rows
+        return {name: it for name, it in unnest(part, self._rebuilt).items() if fnmatchcase(name, names)}
 
     def snapshot(self, names: str = "*") -> Arrays:
         """Arrays as they are stored. Raises `DamagedSnapshot` unless they are as they were written."""
@@ -145,8 +161,9 @@ class RunReader(Closing):
                 raise self._unreadable(error) from None
         expected = {name: it for name, it in self.facts.get("arrays", {}).items() if fnmatchcase(name, names)}
         if found is None or (self.format > 1 and _checksums(found) != expected):
-            raise damage.DamagedSnapshot(f"{self.path}: its snapshot is damaged; continue the run, which rebuilds it")
-        return {name: np.load(io.BytesIO(npy), allow_pickle=False) for name, npy in found.items()}
+            raise damage.DamagedSnapshot(f"{self.path}: its snapshot is damaged")
+        arrays = {name: np.load(io.BytesIO(npy), allow_pickle=False) for name, npy in found.items()}
+        return arrays if self.format > 1 else format1.arrays(arrays)
 
     def chunks(self, start: int, stop: int) -> Iterator[Chunk]:
         """The sound chunks that hold any of these rows. No transition leads into one whose forerunner is gone."""
@@ -181,6 +198,11 @@ class RunReader(Closing):
                 return facts
         raise self._unreadable("its facts are damaged")
 
+    def _events_follow_on(self) -> bool:
+        """Whether every event has its number and its time. One that was zeroed has neither, so no query finds it."""
+        query = "SELECT count(*) = count(wall) AND count(*) = coalesce(max(id) - min(id) + 1, 0) FROM events"
+        return bool(self._select(query)[0][0])
+
     def _miss(self, start: int, stop: int) -> None:
         """These rows are not there. That is damage, unless they were given up while the disk was full."""
         if self.format > 1 and not any(a <= start and stop <= b for a, b in self.facts["lost"]):
@@ -190,8 +212,8 @@ class RunReader(Closing):
         return chunks.stretches(self.rig, self.chunks(start, stop), start, stop, self.masks())
 
     def _summarise(self, start: int, stop: int, size: int) -> Iterator[Floats]:
-        for row in range(start, stop, ROWS_AT_ONCE):
-            for first, log in self._stretches(row, min(stop, row + ROWS_AT_ONCE)):
+        for row in range(start - start % BLOCK_ROWS, stop, ROWS_AT_ONCE):
+            for first, log in self._stretches(max(row, start), min(stop, row + ROWS_AT_ONCE)):
                 if len(log):
                     yield span.summarise(first, log, size)
 

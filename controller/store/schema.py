@@ -3,6 +3,7 @@
 FORMAT = 2
 APPLICATION_ID = 0x716C6F70  # "qlop"
 DATABASE = "run.sqlite"
+DAMAGED = "damaged.sqlite"
 LOCK = "writer.lock"
 RESERVE = "reserve"
 

@@ -63,7 +63,7 @@ def summarise(first: int, log: Log, size: int = BLOCK_ROWS) -> Floats:
     begins = np.zeros(len(log), np.bool_)
     begins[1:] = (np.diff(log.modes) != 0) | (np.diff(log.time) > _longest_step(period, "device"))
     begins[1:] |= (waits > _longest_step(period, "wall")) | (waits < 0)
-    begins[::size] = True
+    begins[0] = begins[-first % size :: size] = True  # so blocks are the same, however the rows were read
     starts = np.flatnonzero(begins)
     lasts = np.append(starts[1:], len(log)) - 1
     flags, signals = log.data[:, 1].astype(np.int64), log.data[:, -len(log.rig.names) :].T.copy()

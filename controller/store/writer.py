@@ -22,7 +22,7 @@ from qloop.controller.store.chunks import Chunk
 from qloop.controller.store.reader import Event, RunPath, RunReader
 from qloop.controller.store.recorder import Recorder
 from qloop.controller.store.rows import Log
-from qloop.controller.store.schema import DATABASE, FORMAT, LOCK
+from qloop.controller.store.schema import DAMAGED, DATABASE, FORMAT, LOCK
 from qloop.drivers.errors import InputError, QloopError
 
 FLUSH_EVERY, RETRY_EVERY = 0.25, 1.0  # seconds
@@ -253,10 +253,11 @@ class RunWriter(Recorder):
 
     def _repair(self) -> None:
         self._disconnect()
+        database.set_aside_damaged(self.path)
         facts = database.rewrite(self.path)
         with self._handover:
             self.facts = self.facts | {key: facts[key] for key in ("summarised", "checksums")}
-        self.event("damage", "the database was damaged, and has been rewritten from all that could be read")
+        self.event("damage", f"the database was rewritten from all that could be read; {DAMAGED} is what it was")
 
     def _refused(self, error: Exception) -> None:
         if not self.gone:
