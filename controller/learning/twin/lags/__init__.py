@@ -1,0 +1,1 @@
+"""The lag network: the form of twin for heaters, tanks and flows."""

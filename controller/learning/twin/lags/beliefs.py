@@ -1,0 +1,73 @@
+"""What is believed of a node's values before the log is seen: a normal distribution for each, on its own scale."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from qloop.controller.learning.twin.lags.node import Node
+from qloop.controller.store.rows import Floats
+
+# A like device, or this one earlier: each value is known this many times better than that of a plausible node.
+ACQUAINTED = 10.0
+REACH = 12.0  # the farthest that a logarithm goes, so that no rate reaches exactly 0 or 1
+
+
+class _Belief(NamedTuple):
+    scale: str  # on which it is normal: "plain", "log" for a positive value, or "logit" for one between 0 and 1
+    centre: float
+    width: float
+
+
+_ONTO: dict[str, Callable[[float], float]] = {"plain": float, "log": np.log, "logit": lambda p: np.log(p / (1 - p))}
+
+
+class Beliefs:
+    """The fit moves `x`, which is each value's distance from its centre, in widths."""
+
+    def __init__(self, node: Node, anchor: Node | None) -> None:
+        self.keys = [(name, key) for name, part in node.parts.items() for key in part.values]
+        each = [_believed(node, anchor, *key) for key in self.keys]
+        self._centres = np.array([_ONTO[it.scale](it.centre) for it in each])
+        self.widths = np.array([it.width for it in each])
+        self._plain, self._logit = (np.array([it.scale == scale for it in each]) for scale in ("plain", "logit"))
+        now = [_ONTO[it.scale](node.parts[name].values[key]) for it, (name, key) in zip(each, self.keys, strict=True)]
+        self.start: Floats = (np.array(now) - self._centres) / self.widths
+
+    def values(self, x: Floats) -> Floats:
+        plain = self._centres + self.widths * x
+        positive = np.exp(np.minimum(np.maximum(plain, -REACH), REACH))
+        return np.where(self._plain, plain, positive / (1 + self._logit * positive))
+
+
+def _believed(node: Node, anchor: Node | None, name: str, key: str) -> _Belief:
+    known = anchor.parts.get(name) if anchor else None
+    if not anchor or not known or key not in known.values or key == "bias":  # surroundings change more than devices
+        return _plausible(node, name, key)
+    plausible = _plausible(anchor, name, key)
+    return plausible._replace(centre=known.values[key], width=plausible.width / ACQUAINTED)
+
+
+def _plausible(node: Node, name: str, key: str) -> _Belief:
+    value, spread = node.parts[name].values[key], node.high - node.low + node.noise
+    match key.rstrip("0123456789"):
+        case "gain":  # it could have any size, so only its order of magnitude is taken as given
+            return _Belief("plain", 0.0, 3 * max(abs(value), 0.03 * node.push, 1e-3 * node.noise))
+        case "bias" if node.warm:
+            return _Belief("plain", 0.0, node.push + abs(value) + node.noise)
+        case "bias":  # at rest, the first reading is off the balance by its noise alone
+            return _Belief("plain", 0.0, 2 * node.body.values["loss"] * node.noise)
+        case "loss":  # people choose a period of about a fiftieth of the time constant
+            return _Belief("logit", 0.02, 2.0)
+        case "lag":
+            return _Belief("logit", 0.25, 1.5)
+        case "zero":
+            return _Belief("plain", 0.0, 1.5)
+        case "bend":
+            return _Belief("log", 1.0, 0.4)
+        case "dead":
+            return _Belief("logit", 0.1, 1.0)
+        case "product":
+            return _Belief("plain", 0.0, 1.5 / spread)
+        case _:
+            return _Belief("plain", node.low if key == "floor" else node.high, 0.05 * spread)

@@ -1,0 +1,158 @@
+"""Which form a node should have: a greedy search, one change at a time, from the best of a few guesses."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from qloop.controller.learning.twin.lags.estimate import Problem, Trial
+from qloop.controller.learning.twin.lags.evidence import Evidence
+from qloop.controller.learning.twin.lags.guess import DELAYS, MOST_PATHS, Guesser
+from qloop.controller.learning.twin.lags.node import Node, Part
+
+MOST_LAGS = 2  # on a path and after the body together; with the body and the load, a single loop has four states
+BUDGET = 24  # forms tried, for each path
+PIECES = 5  # of a bent loss
+SHARES = (0.12, 0.3, 0.5, 0.75)  # of an actuator's range: the knots of its curve, closer where valves bend most
+MOST_LEVELS = 9  # an actuator with more has its knots at SHARES
+
+
+def best_start(evidence: Evidence, guesser: Guesser, known: list[Trial]) -> Trial:
+    """The best of some known nodes and of fresh guesses, at rest or warm."""
+    trials = [Problem(evidence, it.node, it.anchor).solve(tune=True) for it in known]
+    guesses = list(guesser.nodes())
+    trials = trials or [Problem(evidence, replace(guesses[0], warm=True)).solve(tune=True)]
+    best = min(trials, key=lambda it: it.score)
+    for guess in guesses:
+        like = replace(guess, warm=True, drift=best.node.drift, jitter=best.node.jitter)
+        trials.append(Problem(evidence, like).solve(rival=best.score + 10))
+    best = min(trials, key=lambda it: it.score)
+    other = Problem(evidence, replace(best.node, warm=not best.node.warm), best.anchor).solve(rival=best.score)
+    return _tuned(evidence, min(best, other, key=lambda it: it.score))
+
+
+def improve(evidence: Evidence, guesser: Guesser, best: Trial) -> Trial:
+    """Go through the changes, taking each that helps, until none does."""
+    seen, budget = {best.node.form}, BUDGET * max(len(best.node.paths), 1)
+    while len(seen) < budget:
+        rivals = []
+        for node in _neighbours(evidence, guesser, best.node):
+            if node.form not in seen:
+                seen.add(node.form)
+                rivals.append(Problem(evidence, node, best.anchor).solve(rival=best.score))
+        winner = min(rivals, key=lambda it: it.score, default=best)
+        if winner.score >= best.score:
+            break
+        best = _tuned(evidence, winner)
+    return best
+
+
+def _tuned(evidence: Evidence, trial: Trial) -> Trial:
+    return min(trial, Problem(evidence, trial.node, trial.anchor).solve(tune=True), key=lambda it: it.score)
+
+
+def _neighbours(evidence: Evidence, guesser: Guesser, node: Node) -> Iterator[Node]:
+    yield replace(node, warm=not node.warm)
+    longest = max((len(path.lags) for path in node.paths.values()), default=0)
+    for body in (*_other_lags(node.body, MOST_LAGS + 1 - longest), *_other_bodies(evidence, node)):
+        yield node.changed(node.sensor, body)
+    for source, path in node.paths.items():
+        if source not in evidence.sources:
+            continue
+        if len(node.paths) > 1:
+            yield node.changed(source, None)
+        room = MOST_LAGS + 1 - len(node.body.lags)
+        for other in (*_other_lags(path, room), *_other_delays(path, room), *_other_curves(evidence, node, source)):
+            yield node.changed(source, other)
+    yield from _reordered(node)
+    for source in evidence.sources:
+        if source not in node.paths and len(node.paths) < MOST_PATHS:
+            yield node.changed(source, guesser.path(node, source))
+
+
+def _other_lags(part: Part, room: int) -> Iterator[Part]:
+    if len(part.lags) < min(room, 2):
+        yield _longer(part, 0.5)
+        if not part.lags:  # a slow store beside the body, such as a wall
+            yield part.having(lag1=0.05, zero=0.8)
+    if part.lags:
+        yield _shorter(part)
+        yield part.without("zero") if "zero" in part.values else part.having(zero=0.0)
+
+
+def _other_delays(path: Part, room: int) -> Iterator[Part]:
+    """A lag and a dead time can stand in for each other, so they are also traded."""
+    stride = 1 + path.delay // 12
+    options = [(path, stride), (path, -stride)]
+    if path.lags:
+        options.append((_shorter(path), max(round(1 / max(path.values[key] for key in path.lags) - 0.5), 1)))
+    if len(path.lags) < min(room, 2):
+        options.append((_longer(path, 0.5), -1))
+    return (replace(it, delay=it.delay + more) for it, more in options if 0 <= it.delay + more <= DELAYS[-1])
+
+
+def _longer(part: Part, rate: float) -> Part:
+    return part.having(**{f"lag{len(part.lags) + 1}": rate})
+
+
+def _shorter(part: Part) -> Part:
+    """Without its fastest lag."""
+    if len(part.lags) == 1:
+        return part.without("lag", "zero")
+    return replace(part.without("lag2").having(lag1=min(part.values[key] for key in part.lags)), rings=False)
+
+
+def _reordered(node: Node) -> Iterator[Node]:
+    """The same lags in another order. Only a load, a bend or a product can tell them apart."""
+    source = max(node.paths, key=lambda name: abs(node.paths[name].values["gain"]))
+    path, body = node.parts[source], node.body
+
+    def lags_of(part: Part, other: Part) -> Part:
+        values = {key: it for key, it in other.values.items() if key.startswith(("lag", "zero"))}
+        return replace(part.without("lag", "zero").having(**values), rings=other.rings)
+
+    if path.lags or body.lags:
+        yield node.changed(source, lags_of(path, body)).changed(node.sensor, lags_of(body, path))
+    for name in (source, node.sensor):  # the slowest becomes the body
+        part, loss = node.parts[name], body.values["loss"]
+        key = min(part.lags, key=part.values.__getitem__, default=None)
+        if key and part.values[key] < loss and not part.rings:
+            ratio, swapped = part.values[key] / loss, node.changed(name, part.having(**{key: loss}))
+            parts = {name: it.having(gain=it.values["gain"] * ratio) for name, it in swapped.paths.items()}
+            slow = swapped.body.having(loss=loss * ratio, bias=body.values["bias"] * ratio)
+            yield replace(swapped, parts={node.sensor: slow, **parts}, drift=node.drift * ratio)
+
+
+def _other_bodies(evidence: Evidence, node: Node) -> Iterator[Part]:
+    body = node.body
+    yield body.without("bend") if "bend0" in body.values else _bent(body, loss_knots(node))
+    seen = evidence.readings[evidence.scored]
+    for stop, end in (("floor", node.low), ("ceiling", node.high)):
+        if stop in body.values:
+            yield body.without(stop)
+        elif len(there := seen[np.abs(seen - end) < 5 * node.noise]) > 3:
+            yield body.having(**{stop: float(np.median(there))})
+
+
+def _other_curves(evidence: Evidence, node: Node, source: str) -> Iterator[Part]:
+    path = node.parts[source]
+    if "product" in path.values:
+        yield path.without("product")
+    else:
+        yield replace(path.having(product=0.0), pivot=float(np.nanmean(evidence.readings)))
+    actuator = evidence.rig.actuators.get(source)
+    if actuator and (actuator.range or len(actuator.levels) > 2):
+        places = (np.array(actuator.levels) - path.origin) / path.unit
+        inner = places if actuator.listed and len(places) <= MOST_LEVELS else np.r_[SHARES, 0, np.negative(SHARES)]
+        knots = tuple(knot for knot in inner.tolist() if places[0] < knot < places[-1])
+        yield path.without("bend") if "bend0" in path.values else _bent(path, knots)
+        yield path.without("dead") if "dead" in path.values else path.having(dead=0.05)
+
+
+def _bent(part: Part, knots: tuple[float, ...]) -> Part:
+    return replace(part.having(**{f"bend{k}": 1.0 for k in range(len(knots))}), knots=knots)
+
+
+def loss_knots(node: Node) -> tuple[float, ...]:
+    """Evenly over the readings seen. Beyond them the loss goes straight on."""
+    return tuple((np.linspace(node.low, node.high, PIECES + 1)[1:-1] - node.body.origin).tolist())
