@@ -3,11 +3,12 @@
 import math
 import threading
 import time
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from qloop.controller.policy.follower import Follower
-from qloop.controller.rig.load import scheduled
+from qloop.controller.rig.load import load_rig, scheduled
 from qloop.controller.rig.schema import Rig, Setpoint
 from qloop.controller.rig.setpoints import check_setpoints
 from qloop.drivers.errors import InputError, suggest
@@ -27,6 +28,7 @@ class Schedules:
         self.announce: Callable[[str, str], None] = lambda kind, message: None
         self.keep: Callable[..., None] | None = None  # takes facts for the run, by keyword
         self.watch: Callable[[Sequence[float]], None] = lambda readings: None  # shown each tick's believed readings
+        self.on_end: Callable[[], None] = lambda: None  # called when the last programme has ended
         self.on_first: Callable[[], None] = lambda: None  # called when a setpoint that had no schedule gets one
         self._lock = threading.RLock()
         self._due: float | None = None  # the device's time at this loop's last tick
@@ -38,10 +40,18 @@ class Schedules:
         with self._lock:
             return {name: follower.state() for name, follower in self.followers.items()}
 
+    def remaining(self) -> int:
+        """The periods until every programme that has an end has reached it, if nothing waits."""
+        going = (it for it in self.followers.values() if it.programme and it.held is None)
+        going = (it for it in going if not (it.schedule.repeat or it.finished))
+        return max(
+            (math.ceil((it.schedule.seconds[-1] - it.position) / self.rig.period) or 1 for it in going), default=0
+        )
+
     def replace(
-        self, name: str, schedule: Sequence[Sequence[Any]] | str, keep_place: bool = False, **keys: Any
+        self, name: str, schedule: Sequence[Sequence[Any]] | str | bytes, keep_place: bool = False, **keys: Any
     ) -> None:
-        """Begin another schedule: points, or the text of a CSV file. `keys` are ramp, repeat, within and timezone.
+        """Begin another schedule: points, or the contents of a CSV file. `keys` are ramp, repeat, within and timezone.
 
         With `keep_place` it is an edit of the one that is running, and goes on from as far as that has come.
         """
@@ -129,7 +139,7 @@ class Schedules:
             if name not in self.rig.setpoints:
                 continue
             before = Setpoint.model_validate(kept["running"])
-            if kept["running"] != kept["rig"] == _data(self.rig.setpoints[name]):
+            if kept["replaced"] and kept["rig"] == _digest(self.rig.setpoints[name]):
                 try:
                     self.rig.check_schedule(name, before)
                     self.followers[name] = Follower(self.rig, name, before)
@@ -159,6 +169,8 @@ class Schedules:
         if news != self._noted.get(name, ""):
             self._noted[name] = news
             self.announce("schedule", f"the schedule of {name} {news or 'goes on'}, at {follower.value:g}")
+            if follower.finished and follower.programme and not self.remaining():
+                self.on_end()
 
     def _changed(self, name: str, news: str) -> None:
         self.announce("schedule", f"{name} {news}")
@@ -166,12 +178,12 @@ class Schedules:
 
     def _keep_points(self) -> None:
         if self.keep:
-            given = self.rig.setpoints
-            self.keep(
-                schedules={
-                    n: {"rig": _data(given[n]), "running": _data(it.setpoint)} for n, it in self.followers.items()
-                }
-            )
+            kept = {}
+            for name, follower in self.followers.items():
+                own, running = self.rig.setpoints[name], follower.setpoint
+                data = running.model_dump(mode="json", exclude_defaults=True)
+                kept[name] = {"running": data, "replaced": running is not own, "rig": _digest(own)}
+            self.keep(schedules=kept)
 
     def _keep_places(self) -> None:
         if self.keep:
@@ -182,8 +194,14 @@ def calendar(simulated: bool) -> Callable[[], float] | None:
     return None if simulated else time.time
 
 
-def _data(setpoint: Setpoint) -> dict[str, Any]:
-    return setpoint.model_dump(mode="json", exclude_defaults=True)
+def rig_in_force(rig: Rig, facts: Mapping[str, Any]) -> Rig:
+    """A run's rig, with any schedule that an operator has put in place of its own."""
+    kept = facts.get("schedules", {})
+    return load_rig(rig, {f"setpoints.{name}": it["running"] for name, it in kept.items() if it["replaced"]})
+
+
+def _digest(setpoint: Setpoint) -> int:
+    return zlib.crc32(setpoint.model_dump_json(exclude_defaults=True).encode())
 
 
 def _same_so_far(before: Setpoint, after: Setpoint, seconds: float) -> bool:

@@ -47,10 +47,10 @@ def load_rig(source: RigSource, overrides: Mapping[str, Any] | None = None) -> R
 
 
 def scheduled(rig: Rig, name: str, schedule: Any, keys: Mapping[str, Any]) -> Setpoint:
-    """A rig's setpoint with another schedule, checked. It is points, or the text of a CSV file."""
+    """A rig's setpoint with another schedule, checked. It is points, or the contents of a CSV file."""
     table = {**rig.setpoints[name].model_dump(include={"unit", "range", "within", "timezone"}), **keys}
     where: Where = numbered
-    if isinstance(schedule, str):
+    if isinstance(schedule, str | bytes):
         from qloop.controller.rig.schedule_file import points_in
 
         schedule, where = points_in(schedule, name, rig.unit(name))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, tzinfo
+from functools import cached_property
 from typing import Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
@@ -40,11 +41,11 @@ class Schedule:
     repeat: float  # seconds, or 0 if the last value holds
     zone: tzinfo | None  # None is this computer's
 
-    @property
+    @cached_property
     def values(self) -> list[float]:
         return [point[1] for point in self.points]
 
-    @property
+    @cached_property
     def waits(self) -> list[int]:
         """The points at which it stands still until the reading has arrived."""
         return [i for i, point in enumerate(self.points) if WAIT in point[2:]]

@@ -32,7 +32,10 @@ def read_points(path: Path, name: str, unit: str) -> tuple[list[Point], Where]:
         raise InputError(f"{path}: the file is empty; {_EXAMPLE}")
     if size > MAX_BYTES:
         raise InputError(f"{path}: a schedule has at most {MAX_POINTS:,} rows; keep those that matter")
-    sheet = open_sheet(path)
+    try:
+        sheet = open_sheet(path)
+    except InputError as error:
+        raise InputError(f"{error}; {_EXAMPLE}") from None
     header, lines, columns = _rows(sheet)
     if len(lines) > MAX_POINTS:
         raise InputError(f"{path}, line {lines[MAX_POINTS]}: the limit is {MAX_POINTS:,} rows; keep those that matter")
@@ -62,10 +65,12 @@ def read_points(path: Path, name: str, unit: str) -> tuple[list[Point], Where]:
     return points, where
 
 
-def points_in(text: str, name: str, unit: str) -> tuple[list[Point], Where]:
-    """The same from the text of a file."""
+def points_in(text: str | bytes, name: str, unit: str) -> tuple[list[Point], Where]:
+    """The same from the contents of a file."""
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "schedule.csv")).write_bytes(text.encode(errors="replace"))
+        (path := Path(folder, "schedule.csv")).write_bytes(
+            text.encode(errors="replace") if isinstance(text, str) else text
+        )
         try:
             points, where = read_points(path, name, unit)
         except InputError as error:

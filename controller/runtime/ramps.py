@@ -48,7 +48,8 @@ class RampWatch:
         readings = np.array(values[: len(rig.sensors)], np.float64)
         for name, it in self._followers.items():
             if (sensor := rig.follower(name)) and sensor in rig.tracked:
-                found = shortfalls(rig, twin, it.schedule, sensor, readings, it.position, it.track.within)
+                position = 0.0 if it.schedule.repeat else it.position  # what has passed will come again
+                found = shortfalls(rig, twin, it.schedule, sensor, readings, position, it.track.within)
                 for shortfall in found[:MOST_TOLD]:
                     if (it, shortfall.point) not in self._told:
                         self._told.add((it, shortfall.point))

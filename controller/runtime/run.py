@@ -34,6 +34,7 @@ def run(
     device: Device | None = None,
     seed: int = 0,
     prior: RunPath | None = None,
+    from_start: bool = False,
     say: Say = lambda text: print(text, file=sys.stderr),
     watch: Callable[[Session, int], AbstractContextManager[object]] | None = None,
 ) -> dict[str, Any]:
@@ -41,6 +42,7 @@ def run(
 
     The run is kept in `out`, by default runs/NAME; one that exists is continued. `device`, if given, is used in
     place of the rig's own and closed afterwards. Ctrl-C, SIGTERM and SIGHUP end the run early and cleanly.
+    Schedules go on from where they were, unless `from_start`.
     """
     rig = load_rig(rig)
     if steps is not None and seconds is not None:
@@ -60,15 +62,26 @@ def run(
         ):
             loop = session.attach(device)
             stack.enter_context(stopped_by_signals(loop.stop))
+            schedules = session.schedules
+            for name, follower in schedules.followers.items():
+                if from_start:
+                    schedules.restart(name)
+                elif follower.held is not None or (follower.finished and follower.programme):
+                    say(f"The schedule of {name} stands at {follower.value:g}; --from-start begins it again.")
+            to_the_end = False
             if steps is None and seconds is None:
                 steps = session.learner.default_steps if device.clock.virtual else HARDWARE_STEPS
+                if to_the_end := bool(not (device.clock.virtual or rig.episode) and schedules.remaining()):
+                    steps, schedules.on_end = schedules.remaining(), loop.stop  # a firing is not cut off halfway
             if not device.clock.virtual:
                 stack.enter_context(awake())
                 stack.enter_context(punctual())
             if watch:
                 stack.enter_context(watch(session, round((seconds or 0) / rig.period) if steps is None else steps))
-            session.control(loop, sys.maxsize if steps is None else steps, math.inf if seconds is None else seconds)
-    return status(out) | {"interrupted": loop.stopping}
+            session.control(
+                loop, sys.maxsize if steps is None or to_the_end else steps, math.inf if seconds is None else seconds
+            )
+    return status(out) | {"interrupted": loop.stopping and not (to_the_end and not schedules.remaining())}
 
 
 def default_folder(rig: Rig) -> Path:

@@ -17,6 +17,7 @@ def command(
     seed: options.SeedOption = 0,
     out: Annotated[Path | None, typer.Option(metavar="RUN", help="The run's folder [default: runs/NAME].")] = None,
     prior: options.PriorOption = None,
+    from_start: Annotated[bool, typer.Option("--from-start", help="Begin the schedules again.")] = False,
     settings: options.SetOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
@@ -32,6 +33,15 @@ def command(
 
             watch = progress
         result = run(
-            checked, out, steps=steps, seconds=seconds, sim=sim, port=port, seed=seed, prior=prior, watch=watch
+            checked,
+            out,
+            steps=steps,
+            seconds=seconds,
+            sim=sim,
+            port=port,
+            seed=seed,
+            prior=prior,
+            from_start=from_start,
+            watch=watch,
         )
     options.show(result, as_json, describe_status)

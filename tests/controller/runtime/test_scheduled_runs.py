@@ -1,4 +1,5 @@
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -8,10 +9,12 @@ from support.schedules import room, scheduled
 import qloop
 from qloop.controller.model.reach import shortfalls
 from qloop.controller.model.twin import Reading, State, Twin
+from qloop.controller.policy.schedules import rig_in_force
 from qloop.controller.results.summary import describe_status
 from qloop.controller.runtime.gym_env import RigEnv
 from qloop.controller.runtime.session import Session
 from qloop.controller.store.reader import RunReader
+from qloop.drivers.clock import RealClock
 
 WEAR = {"cost": "abs(change(Q1))"}
 # Flat out it settles at 70 °C, with lags of 20 periods and 2.
@@ -128,3 +131,33 @@ def test_a_ramp_that_is_too_steep_is_reported_once_before_it_begins(tmp_path):
             session.control(session.attach(Scripted([20.0])), 3)
         (said,) = (message for kind, message in session.store.events if kind == "ramp")
     assert "from 20 to 60 °C at 11min: it asks for 40 °C a minute" in said
+
+
+def test_on_a_device_a_programme_runs_to_its_end_and_begins_again_when_asked(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys.modules[qloop.run.__module__], "HARDWARE_STEPS", 2)
+    rig, said = scheduled([["0s", 20], ["1s", 30, "wait"], ["1.5s", 25]], {"period": 0.1}, ramp=True, within=9), []
+
+    def run(**keys):
+        return qloop.run(rig, tmp_path, device=Scripted([20.0] * 15 + [21.5], RealClock()), say=said.append, **keys)
+
+    assert not run()["interrupted"] and log_of(tmp_path).column("target")[-1] == 25 and not said
+    run(steps=0)
+    assert "--from-start" in said[0]
+    run(steps=1, from_start=True)
+    assert log_of(tmp_path).column("target")[-1] < 25
+
+
+def test_the_rig_in_force_has_the_operators_schedule(tmp_path):
+    with Session(scheduled(), tmp_path) as session:
+        session.schedules.replace("target", b"\xef\xbb\xbf0h;33\r\n1h;44\r\n", ramp=True)
+    with RunReader(tmp_path) as reader:
+        setpoint = rig_in_force(reader.rig, reader.facts).setpoints["target"]
+    assert setpoint.ramp and setpoint.schedule == (("0h", 33), ("1h", 44))
+
+
+def test_a_sweep_carries_a_schedule_from_a_file(tmp_path):
+    (file := tmp_path / "firing.csv").write_text("0s,20\n100s,60\n")
+    rig = scheduled(str(file), ramp=True)
+    file.unlink()
+    result = qloop.sweep(rig, out=tmp_path / "sweep", seeds=1, steps=50, jobs=1)
+    assert result["settings"] and not result["failed"]
