@@ -13,8 +13,11 @@ from qloop.controller.policy.decide import Choice, decide, observe
 from qloop.controller.policy.greedy import Greedy
 from qloop.controller.policy.qfunction import Filters, QFunction
 from qloop.controller.policy.regulator import Regulator
+from qloop.controller.policy.rollout import least_q, make_rollout, set_out
 from qloop.controller.policy.stages import make_riccati
+from qloop.controller.policy.value_table import ValueTable
 from qloop.controller.rig.actions import Actions, Values
+from qloop.controller.rig.periods import QUICK
 from qloop.controller.rig.schema import Rig
 from qloop.controller.rig.setpoints import Outlook
 from qloop.controller.store.rows import FALSE_READING, FIRST, Floats, Log
@@ -43,6 +46,11 @@ class Lookahead(Agent):
         self._readings, self._setpoints, self._outputs = np.split(self._values, [len(rig.sensors), -len(rig.actuators)])
         self._observe = bound(observe, self.estimator, self.riccati, self._readings, self._outputs, True)
         self.decide = bound(decide, self.estimator, self.riccati, self.choice, self._actions.mask(1))
+        self.rollout = rollout = make_rollout(rig, function.twin, function.value) if function.value else None
+        if rollout:
+            self.set_out = bound(set_out, rollout, self.riccati.origin, self._setpoints)
+            self._least_q = bound(least_q, rollout, self.choice, self._actions.mask(1))
+        self.far = False  # whether the table of V made the last decision, and not the regulator
         self._first = True
         self.table = Greedy(rig, function) if function.tables else None  # of corrections
 
@@ -84,13 +92,19 @@ class Lookahead(Agent):
         ahead[:] = self._outlook(self.periods) if self._outlook else self._setpoints
         if shift:
             ahead += shift
-        if self.decide(self.estimator, self.riccati, self.choice, self._actions.mask(allowed)) < 0:
+        rollout, mask = self.rollout, self._actions.mask(allowed)
+        self.far = bool(rollout and self.set_out(rollout, self.riccati.origin, ahead[0]) > rollout.handover)
+        if rollout and self.far:
+            action = self._least_q(rollout, self.choice, mask)
+        else:
+            action = self.decide(self.estimator, self.riccati, self.choice, mask)
+        if action < 0:
             self._first = True
             return self._actions.values[self._actions.safe]
         return tuple(self.choice.outputs.tolist())
 
     def forecast(self) -> Floats | None:
-        if self._first:
+        if self._first or self.far:
             return None
         estimator, riccati, m = self.estimator, self.riccati, len(self._outputs)
         outputs = np.vstack([estimator.flight, riccati.path[1:, -m:].repeat(riccati.lengths, axis=0)])
@@ -113,4 +127,5 @@ def warm_up(rig: Rig) -> None:
     twin = Twin("none", tuple(rig.sensors), tuple(rig.actuators), (State("_x", "0", "0", 1.0, 1.0, 0.0),), {})
     setpoints = (0.0,) * len(rig.setpoints)
     regulator = Regulator("0", 1.0, (1,), (0.0, *zeros, *ones), setpoints, zeros, ones, ones, zeros)
-    Lookahead(rig, QFunction(Filters(), (), twin, regulator))
+    value = ValueTable((), np.zeros(1, np.float32), "0", 1, 1.0, 0.0) if rig.period < QUICK else None
+    Lookahead(rig, QFunction(Filters(), (), twin, regulator, value))

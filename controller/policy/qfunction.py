@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from qloop.controller.kernels.program import Assignment
 from qloop.controller.model.twin import Twin
 from qloop.controller.policy.regulator import Regulator
+from qloop.controller.policy.value_table import ValueTable
 from qloop.controller.store.arrays import Arrays, from_text, to_text
 from qloop.controller.store.rows import Floats
 
@@ -81,6 +82,7 @@ class QFunction:
     tables: tuple[Table, ...]
     twin: Twin | None = None  # the sensor check uses it too
     regulator: Regulator | None = None
+    value: ValueTable | None = None  # the V that rollouts end on, where the regulator cannot reach the goal
 
     def to_arrays(self) -> Arrays:
         arrays: Arrays = {}
@@ -93,6 +95,8 @@ class QFunction:
             arrays |= {f"{t}.{name}": part for name, part in parts.items() if part is not None}
         head: dict[str, Any] = {"start": self.filters.start, "update": self.filters.update, "tables": layout}
         head |= {key: part.to_data() for key, part in (("twin", self.twin), ("regulator", self.regulator)) if part}
+        if self.value:
+            head["value"], arrays["values"] = self.value.to_data(), self.value.values
         return arrays | {"layout": to_text(head)}
 
     @classmethod
@@ -109,4 +113,5 @@ class QFunction:
         start, update = (tuple((name, text) for name, text in head[part]) for part in ("start", "update"))
         twin = Twin.from_data(head["twin"]) if "twin" in head else None
         regulator = Regulator.from_data(head["regulator"]) if "regulator" in head else None
-        return cls(Filters(start, update), tuple(tables), twin, regulator)
+        value = ValueTable.from_data(head["value"], arrays["values"]) if "value" in head else None
+        return cls(Filters(start, update), tuple(tables), twin, regulator, value)

@@ -7,12 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from qloop.controller.rig.actions import Values
+from qloop.controller.rig.periods import QUICK
 from qloop.controller.rig.schema import Rig
 from qloop.controller.runtime.ticker import Ticker
 from qloop.drivers.device import Device
 from qloop.drivers.errors import Glitch
 
-QUICK = 1.0  # seconds: a rig with a longer period is no mechanism, and may take hours to settle
 STILL = 0.01  # of each sensor's range
 GLANCE = 1.0  # seconds: half the swing of a pendulum a metre long
 PATIENCE = 10  # glances with no new calm, after which what is left is noise, or a swing that nothing damps

@@ -87,7 +87,11 @@ def make_twin(form: Form, motion: Motion, noises: Noises) -> Twin:
         tuple(form.step()),
         dict(form.parameters),
         form.delay,
-        facts={"rough": [name for j in range(count) for name in form.friction(j)], "notes": _notes(form)},
+        facts={
+            "rough": [name for j in range(count) for name in form.friction(j)],
+            "ends": [[it.low, it.low + it.span] for it in form.joints],
+            "notes": _notes(form),
+        },
     )
 
 

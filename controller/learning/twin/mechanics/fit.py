@@ -7,9 +7,8 @@ from qloop.controller.learning.twin.mechanics.refine import refine
 from qloop.controller.learning.twin.mechanics.regression import FEWEST_ROWS, regress
 from qloop.controller.learning.twin.mechanics.task import with_task
 from qloop.controller.model.twin import Twin
+from qloop.controller.rig.periods import QUICK
 from qloop.controller.store.rows import Log
-
-SLOWEST = 1.0  # seconds: whatever swings, rolls or falls does so too fast to be followed at this period
 
 
 def fit(log: Log, incumbent: Twin | None = None) -> Twin | None:
@@ -25,7 +24,7 @@ def fit(log: Log, incumbent: Twin | None = None) -> Twin | None:
 
 def _joints(log: Log) -> list[Joint]:
     rig = log.rig
-    if rig.period >= SLOWEST and not rig.environment and not any(it.wrap for it in rig.sensors.values()):
+    if rig.period >= QUICK and not rig.environment and not any(it.wrap for it in rig.sensors.values()):
         return []
     joints = find_joints(log)
     if len(joints) > MOST_JOINTS and rig.cost_expression:  # the others may be along for the ride, as a thermometer is

@@ -1,4 +1,4 @@
-"""The cost and the end of a task that the device sets itself, as expressions of a mechanism's state."""
+"""The cost and the end of a task that the device sets itself, as expressions of its readings and outputs."""
 
 import itertools
 import math
@@ -27,10 +27,7 @@ def with_task(twin: Twin, joints: Sequence[Joint], log: Log) -> Twin:
         return twin
     kept = ended | (np.arange(len(ends)) % math.ceil(len(ends) / MOST_ROWS) == 0)
     values = {name: log.column(name)[ends - 1] for name in rig.actuators}
-    for j, joint in enumerate(joints):
-        position = joint.positions(log)
-        values[f"_q{j}"] = position[ends]
-        values[f"_v{j}"] = joint.tick * log.column(joint.speed)[ends] if joint.speed else np.diff(position)[ends - 1]
+    values |= {name: log.column(name)[ends] for name in twin.readings}
     done = _done(joints, values, ended, kept)
     if rig.cost_expression or ended.all():
         return replace(twin, done=done)
@@ -45,11 +42,12 @@ def _running_cost(joints: Sequence[Joint], outputs: list[str], values: dict[str,
     if low == high:
         return repr(low)
     factors, squares = list(outputs), []
-    for j, joint in enumerate(joints):
-        factors += [f"_v{j}", *(_waves(joint, j) or [f"_q{j}"])]
-        for place in (f"_q{j}", f"_q{j} - _v{j}") if joint.turn else ():  # a device may cost the state before the step
-            wrapped = f"(({place} - {joint.low!r}) % {joint.turn!r} + {joint.low!r})"
-            squares += [(f"{wrapped}**2",), (f"abs{wrapped}",)]
+    for joint in joints:
+        factors += [*filter(None, [joint.speed]), *_places(joint)]
+        angle = joint.sensors[0] if len(joint.sensors) == 1 else "atan2({1}, {0})".format(*joint.sensors)
+        earlier = [f"{angle} - {joint.tick!r} * {joint.speed}"] if joint.speed else []  # it may be costed before the step
+        for place in (angle, *earlier) if joint.turn else ():
+            squares.append((f"(({place} - {joint.low!r}) % {joint.turn!r} + {joint.low!r})**2",))
     terms = [(), *((it,) for it in factors), *squares, *itertools.combinations_with_replacement(factors, 2)]
     texts = [" * ".join(term) or "1" for term in terms]
     prices = np.array([PRICE + FACTOR_PRICE * len(term) for term in terms])
@@ -60,11 +58,11 @@ def _running_cost(joints: Sequence[Joint], outputs: list[str], values: dict[str,
 def _done(
     joints: Sequence[Joint], values: dict[str, Floats], ended: NDArray[np.bool_], kept: NDArray[np.bool_]
 ) -> str | None:
-    """Thresholds on single states, where they part the endings from the rest; and a plane for the other endings."""
+    """Thresholds on single readings, where they part the endings from the rest; and a plane for the other endings."""
     if ended.all():
         return None
-    states = [f"_q{j}" for j, joint in enumerate(joints) if not joint.turn] + [f"_v{j}" for j in range(len(joints))]
-    sides = [f"{sign}{name}" for name in states for sign in ("", "-")]
+    speeds = [joint.speed for joint in joints if joint.speed]
+    sides = [sign + name for name in (*(it.name for it in joints if not it.turn), *speeds) for sign in ("", "-")]
     tests, left = [], ended.copy()
     if not left.any():
         return None
@@ -72,12 +70,12 @@ def _done(
     furthest = along[~ended].max(axis=0)
     while (beyond := (along > furthest) & left[:, None]).any():
         k = int(np.argmax(beyond.sum(axis=0)))
-        if sides[k].lstrip("-").startswith("_v") and (beyond[:, k] != left).any():
+        if sides[k].lstrip("-") in speeds and (beyond[:, k] != left).any():
             break  # the last step of an episode is often its fastest, whatever ended it
         tests.append(f"{sides[k]} > {float(furthest[k] + along[beyond[:, k], k].min()) / 2!r}")
         left &= ~beyond[:, k]
     if left.any():
-        places = [_waves(joint, j) or [f"_q{j}"] for j, joint in enumerate(joints)]
+        places = [_places(joint) for joint in joints]
         texts = ["1", *itertools.chain(*places), *(" * ".join(it) for it in itertools.product(*places) if len(it) > 1)]
         rows = left | (kept & ~ended)
         weights = _plane(_evaluate(texts, values)[rows], left[rows])
@@ -95,8 +93,11 @@ def _plane(columns: Floats, above: NDArray[np.bool_]) -> Floats:
     return np.asarray((best[:count] - best[count : 2 * count]) / np.abs(columns).max(axis=0))
 
 
-def _waves(joint: Joint, j: int) -> list[str]:
-    return [f"{it}({math.tau / joint.turn!r} * _q{j})" for it in ("sin", "cos")] if joint.turn else []
+def _places(joint: Joint) -> list[str]:
+    """A joint's position; or, of an angle, the cosine and the sine."""
+    if joint.turn and len(joint.sensors) == 1:
+        return [f"{it}({math.tau / joint.turn!r} * {joint.name})" for it in ("cos", "sin")]
+    return list(joint.sensors)
 
 
 def _evaluate(texts: Sequence[str], values: dict[str, Floats]) -> Floats:
