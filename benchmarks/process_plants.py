@@ -23,7 +23,7 @@ TUNINGS = list(itertools.product(np.geomspace(0.1, 150, 25).tolist(), np.geomspa
 def _step(p: Any, x: Any, u: float) -> float:
     """Advance a period with the output at `u`, of 0..1, and return the true reading, of about 0..1."""
     lags, delay = p[:3], int(p[3])
-    zero, dead, bend, bent, strength, balance, stops, load = p[4:]
+    zero, dead, bend, bent, strength, balance, stops, load, extra = p[4:]
     v = max(u - dead, 0.0) / (1 - dead)
     if bend == 4:
         v = v**strength
@@ -32,7 +32,7 @@ def _step(p: Any, x: Any, u: float) -> float:
         x[3] += 1
         x[4 + int(x[3]) % LINE] = v
         inflow = x[4 + (int(x[3]) - delay) % LINE] if x[3] > delay else max(balance, 0.0) * (1 - stops)
-        inflow += load * (math.sin(x[3] / 110) + math.sin(x[3] / 261)) / 2
+        inflow += extra + load * (math.sin(x[3] / 110) + math.sin(x[3] / 261)) / 2
         for k in range(3):
             if lags[k] == 0:
                 break
@@ -83,9 +83,15 @@ def _pi_error(p: Any, x: Any, targets: Any, noise: Any, sensor: Any, tuning: Tun
 
 @dataclass
 class RandomPlant:
-    """Output `u` and reading `y`, in units of its own. Readings rise with u if `gain` is positive."""
+    """Output `u` and reading `y`, in units of its own. Readings rise with u if `gain` is positive.
+
+    With `continuous`, u has a range in place of levels. From `loads_from` periods after a reset, an unmeasured load
+    at the input steps at random, by as much as the actuator can still make up for at every setpoint.
+    """
 
     seed: int
+    continuous: bool = False
+    loads_from: float = math.inf
 
     def __post_init__(self) -> None:
         rng = np.random.default_rng([self.seed, 4])
@@ -127,7 +133,7 @@ class RandomPlant:
         self.rounding = rng.choice([0.0, 0.5])  # a coarse sensor truncates or rounds
         if stops and rng.random() < 0.4:  # a level that goes on falling
             shape[-1], self.start = 0.0, 0.4
-        self._p = np.array([*self.lags, 0, 0][:3] + shape + [self.load], np.float64)
+        self._p = np.array([*self.lags, 0, 0][:3] + shape + [self.load, 0.0], np.float64)
 
     def __str__(self) -> str:
         parts = [f"lags {'/'.join(f'{lag:.0f}' for lag in self.lags)}", f"dead time {self.delay:.1f}"]
@@ -146,14 +152,13 @@ class RandomPlant:
         return float(self.gain * (self.base + y))
 
     def rig(self) -> Rig:
+        outputs = {"range": [0.0, self.full]} if self.continuous else {"levels": (self.full * self.levels).tolist()}
         return Rig.model_validate(
             {
                 "period": self.period,
                 "cost": "abs(y - target)",
                 "sensors": {"y": {"range": sorted(map(self.units, (-0.1, 1.1)))}},
-                "actuators": {
-                    "u": {"levels": (self.full * self.levels).tolist(), "safe": float(self.full * self.safe)}
-                },
+                "actuators": {"u": {**outputs, "safe": float(self.full * self.safe)}},
                 "setpoints": {"target": {"range": sorted(map(self.units, self.aims))}},
                 "learning": {"method": "twin"},
             }
@@ -161,10 +166,23 @@ class RandomPlant:
 
     def reset(self, rng: np.random.Generator) -> None:
         self._rng, self._x, self.y = rng, self._at_rest(), self.start
+        self._loads, self._periods, self._due = np.random.default_rng([self.seed, 5]), 0, self.loads_from
+        self._p[-1] = 0.0
 
     def step(self, outputs: Mapping[str, float], dt: float) -> None:
         for _ in range(round(dt / self.period)):
+            if self._periods >= self._due:
+                self._step_load()
             self.y = _step(self._p, self._x, outputs["u"] / self.full)
+            self._periods += 1
+
+    def _step_load(self) -> None:
+        """The same loads at the same times, whoever is in control."""
+        balance = self._p[9]
+        least, most = (balance, balance) if self.integrating else self.aims
+        most = math.sqrt(most) if self.bend == 1 else most
+        self._p[-1] = self._loads.uniform(-0.8 * (1 - most), 0.8 * least)
+        self._due += self._loads.integers(100, 400)
 
     def read(self) -> Mapping[str, float]:
         reading = self.y + self.noise * self._rng.standard_normal()
@@ -181,10 +199,10 @@ class RandomPlant:
         return total / len(self.targets)
 
     def best_pi(self, on_levels: bool = False) -> float:
-        """The same for the best of 1,000 PI loops, tuned on this very schedule and noise."""
+        """The same for the best of 1,000 PI loops, tuned on this very schedule and noise, with no load steps."""
         noise = self.noise * np.random.default_rng(self.seed).standard_normal(len(self.targets))
         sensor = self.resolution, self.rounding
-        gaps = (len(self.levels) - 1) * on_levels
+        gaps, self._p[-1] = (len(self.levels) - 1) * on_levels, 0.0
         return min(
             _pi_error(self._p, self._at_rest(), self.targets, noise, sensor, tuning, self.safe, gaps)
             for tuning in TUNINGS

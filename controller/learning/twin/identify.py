@@ -9,6 +9,7 @@ import numpy as np
 
 from qloop.controller.learning.twin.holdout import Holdout, Marks
 from qloop.controller.learning.twin.lags import fit as lags
+from qloop.controller.learning.twin.mechanics import fit as mechanics
 from qloop.controller.model.twin import Twin
 from qloop.controller.store.rows import Log
 
@@ -34,7 +35,11 @@ class Form(NamedTuple):
     refit: Callable[[Log, Twin, Twin | None], Twin | None]  # with no search for another structure
 
 
-FORMS = {"lags": Form(lags.fit, lags.refit)}
+def _mechanics(log: Log, start: Twin | None, anchor: Twin | None) -> Twin | None:
+    return mechanics.fit(log, start)
+
+
+FORMS = {"lags": Form(lags.fit, lags.refit), "mechanics": Form(_mechanics, _mechanics)}
 
 
 class _Challenger(NamedTuple):
@@ -82,7 +87,7 @@ def _challengers(holdout: Holdout, incumbent: Twin | None, prior: Twin | None) -
 
 
 def _earned(holdout: Holdout, challenger: _Challenger, incumbent: Twin, held: Marks) -> bool:
-    """Better on the held-out rows, no worse on those that the incumbent explains, and of one mind on what is settled."""
+    """Better on the held-out rows, no worse on the incumbent's own, and of one mind on what is settled."""
     marks = challenger.marks
     return (
         holdout.ratio(marks.ahead, held.ahead, holdout.hidden) < 1

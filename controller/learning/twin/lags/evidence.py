@@ -53,7 +53,7 @@ class Evidence:
         return Part(self.rig.actuators[name].safe, levels[-1] - levels[0] or 1.0, {})
 
     def late(self, source: str, delay: int) -> Floats:
-        """A source as it arrives after a dead time. Before each episode an actuator was safe, as the estimator has it."""
+        """A source as it arrives after a dead time. Before each episode, an actuator was safe."""
         series, rows = self.sources[source], np.arange(len(self.readings))
         began = np.maximum.accumulate(np.where(self.record.first, rows, 0))
         before = self.rig.actuators[source].safe if source in self.rig.actuators else series[began]

@@ -42,7 +42,7 @@ class Guesser:
         self._usable = evidence.scored[1:] & np.isfinite(evidence.readings[:-1])
         self._rise = self._gathered(np.diff(y))
         self._base = self._gathered(np.array([np.ones(len(y) - 1), -y[:-1]]))
-        self._delays = DELAYS[DELAYS <= len(y) // 3]
+        self._delays = DELAYS[len(y) // 3 >= DELAYS]
 
     def null(self) -> Node:
         """A node that no source moves."""
