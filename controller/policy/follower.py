@@ -1,5 +1,6 @@
 """One setpoint following its schedule, through pauses, outages and changes of the clocks."""
 
+import bisect
 import math
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -254,7 +255,10 @@ def _on_calendar(schedule: Schedule, now: float) -> Floats:
 
 def _first(local: datetime) -> float:
     """The first moment at which the clocks show this time or a later one."""
-    late, early = local.timestamp(), local.replace(fold=1).timestamp()
-    while early < late and datetime.fromtimestamp(late - 1, local.tzinfo) > local:  # the time was left out
-        late -= 1
-    return late
+    late, early = int(local.timestamp()), int(local.replace(fold=1).timestamp())
+    if late <= early:
+        return late
+    # The time was left out. The change of the clocks lies between its two readings.
+    return early + bisect.bisect_left(
+        range(early, late), local, key=lambda it: datetime.fromtimestamp(it, local.tzinfo)
+    )

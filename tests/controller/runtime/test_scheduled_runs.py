@@ -69,6 +69,11 @@ def test_status_gives_the_time_outside_a_band(tmp_path):
     )
 
 
+def test_status_gives_the_time_outside_a_band_with_no_setpoints(tmp_path):
+    status = qloop.run(heater(cost="max(0, 30 - T1)", setpoints={}), tmp_path, device=Scripted([31.0]), steps=6)
+    assert status["progress"][-1]["outside"] == {"T1": 0}
+
+
 def test_a_loaded_policy_follows_the_schedule_from_its_reset(tmp_path):
     rig = scheduled([["0s", 25], ["100s", 60]], {"learning__method": "replay"}, repeat="200s")
     qloop.run(rig, tmp_path, steps=3000)
@@ -160,4 +165,4 @@ def test_a_sweep_carries_a_schedule_from_a_file(tmp_path):
     rig = scheduled(str(file), ramp=True)
     file.unlink()
     result = qloop.sweep(rig, out=tmp_path / "sweep", seeds=1, steps=50, jobs=1)
-    assert result["settings"] and not result["failed"]
+    assert result["ranking"] and not result["failed"]
