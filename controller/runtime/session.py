@@ -56,7 +56,6 @@ class Session(Closing):
 
     def attach(self, device: Device) -> Loop:
         """A loop that records to this run. Simulated and measured transitions never share one."""
-        self.require_clear()
         self._admit(device.simulated)
         self.learner.prepare(not device.clock.virtual)
         self._ramps.realtime = not device.clock.virtual
@@ -69,6 +68,7 @@ class Session(Closing):
         self, loop: Loop, steps: int = sys.maxsize, seconds: float = math.inf, agent: Agent | None = None
     ) -> None:
         """Run the loop, by default with the learner. A fault is recorded, and a trip latched."""
+        self.require_clear()
         try:
             loop.run(agent or self.learner, steps, seconds)
         except SafetyTrip as trip:
