@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import qloop
-from qloop.controller.policy.greedy import Greedy
+from qloop.controller.policy.lookahead import agent_of
 from qloop.controller.runtime.devices import open_simulator
 from qloop.controller.runtime.loop import Loop
 from qloop.controller.store.recorder import Recorder
@@ -29,7 +29,7 @@ CASES = {
 def agreement(name, run, readings):
     policy = qloop.load_policy(run)
     rig, recorder = policy.rig, Recorder(policy.rig)
-    Loop(rig, open_simulator(rig, 77), recorder, 77).run(Greedy(rig, policy.function), readings)
+    Loop(rig, open_simulator(rig, 77), recorder, 77).run(agent_of(rig, policy.function), readings)
     rows = recorder.log().values[:readings, : -len(rig.actuators)]
     result = qloop.export(run, header := run / "policy.h")
     qloop.export(run, module := run / "policy.py")

@@ -53,7 +53,7 @@ class Learner(Agent):
     def consolidate(self) -> None:
         """Finish learning from what `absorb` took, however long that takes."""
 
-    def adopt(self, twin: Arrays) -> None:
+    def adopt(self, twin: Twin) -> None:
         """Start from the twin of a like device, until measurements overrule it."""
         raise InputError("a prior is a twin, and only the twin method can use one")
 

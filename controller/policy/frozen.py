@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from qloop.controller.policy.greedy import Greedy
+from qloop.controller.policy.lookahead import agent_of
 from qloop.controller.policy.qfunction import QFunction
 from qloop.controller.rig.actions import Actions
 from qloop.controller.rig.schema import Rig
@@ -18,7 +18,7 @@ class Policy:
     def __init__(self, rig: Rig, function: QFunction) -> None:
         self.rig, self.function = rig, function
         self._actions = Actions(rig)
-        self._greedy = Greedy(rig, function)
+        self._greedy = agent_of(rig, function)
         self._defaults = {name: it.value for name, it in rig.setpoints.items() if it.value is not None}
         self._inputs = (*rig.sensors, *rig.setpoints)
         self.reset()

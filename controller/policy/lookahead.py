@@ -1,6 +1,8 @@
 """Deciding from a twin."""
 
 import math
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from qloop.controller.policy.decide import Choice, decide, observe
 from qloop.controller.policy.greedy import Greedy
 from qloop.controller.policy.qfunction import Filters, QFunction
 from qloop.controller.policy.regulator import Regulator
+from qloop.controller.policy.riccati import Riccati
 from qloop.controller.policy.rollout import least_q, make_rollout, set_out
 from qloop.controller.policy.stages import make_riccati
 from qloop.controller.policy.value_table import ValueTable
@@ -45,7 +48,7 @@ class Lookahead(Agent):
         self._values = np.zeros(len(rig.names))
         self._readings, self._setpoints, self._outputs = np.split(self._values, [len(rig.sensors), -len(rig.actuators)])
         self._observe = bound(observe, self.estimator, self.riccati, self._readings, self._outputs, True)
-        self.decide = bound(decide, self.estimator, self.riccati, self.choice, self._actions.mask(1))
+        self._decide = bound(decide, self.estimator, self.riccati, self.choice, self._actions.mask(1))
         self.rollout = rollout = make_rollout(rig, function.twin, function.value) if function.value else None
         if rollout:
             self.set_out = bound(set_out, rollout, self.riccati.origin, self._setpoints)
@@ -97,11 +100,45 @@ class Lookahead(Agent):
         if rollout and self.far:
             action = self._least_q(rollout, self.choice, mask)
         else:
-            action = self.decide(self.estimator, self.riccati, self.choice, mask)
+            action = self._decide(self.estimator, self.riccati, self.choice, mask)
         if action < 0:
             self._first = True
             return self._actions.values[self._actions.safe]
         return tuple(self.choice.outputs.tolist())
+
+    @property
+    def flat_out(self) -> bool:
+        """Whether the best outputs are all at their bounds."""
+        return bool(self.riccati.slope.all())
+
+    def successor(self, outputs: Values) -> Floats:
+        """Where the twin says that the next tick's rollouts will begin."""
+        point = self.riccati.origin.copy()
+        point[-len(outputs) :] = outputs
+        run(self.estimator.step, point, point)
+        return point
+
+    def temporal_difference(self, predicted: Floats) -> float:
+        """How much more the present state costs, V and all, than the `successor` that was predicted for it."""
+        origin, states = self.riccati.origin, len(self.estimator.nudge)
+        return self._value(origin) - self._value(np.concatenate([predicted[:states], origin[states:]]))
+
+    def _value(self, origin: Floats) -> float:
+        riccati, (spare, choice) = self.riccati, self._spares
+        spare.path[:], spare.gains[:], spare.origin[:] = riccati.path, riccati.gains, origin
+        self._decide(self.estimator, spare, choice, self._actions.mask(1))
+        run(self.estimator.read, origin, spare.values)
+        spare.values[len(self._readings) : -2 * len(self._outputs)] = riccati.ahead[0]
+        run(spare.cost, spare.values, spare.result)
+        return float(spare.result[0] + choice.value[0])
+
+    @cached_property
+    def _spares(self) -> tuple[Riccati, Choice]:
+        """For rollouts that must leave the plan in force as it is."""
+        own: dict[str, Any] = {
+            key: getattr(self.riccati, key).copy() for key in ("path", "gains", "origin", "curvature", "slope")
+        }
+        return self.riccati._replace(**own), make_choice(self._rig)
 
     def forecast(self) -> Floats | None:
         if self._first or self.far:

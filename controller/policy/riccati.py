@@ -173,7 +173,7 @@ def _minimise(r: Riccati, k: int, j: int) -> float:
     output = _bounded(r, k, j, r.variables[n - m + j], wanted)
     step = output - planned
     r.gains[row, size - 1] = step
-    r.curvature[j], r.slope[j] = curvature, slope + curvature * step
+    r.curvature[j], r.slope[j] = curvature, curvature * (output - wanted)
     for a in range(u):
         r.gains[row, a] = -r.q[u, a] / curvature if output == wanted else 0.0
     if output != wanted and r.low[j] < output < r.high[j]:  # held by its rate, it moves with the output before

@@ -67,6 +67,7 @@ class Loop:
                 if self.ticker.due >= deadline:
                     last = self.steps
                 if step.false_reading:
+                    agent.skip(self.gate.outputs)
                     self.drive(self.gate.outputs)
                 else:
                     wanted = agent.choose(step.values, self.gate.allowed)

@@ -1,16 +1,30 @@
 """The twin of a stored run, as a simulator or as a prior."""
 
-from qloop.controller.learning.twin.families import family_name, make_family
+from qloop.controller.model.plant import TwinPlant
+from qloop.controller.model.twin import Twin
 from qloop.controller.rig.schema import Rig
-from qloop.controller.store.arrays import Arrays, unnest
+from qloop.controller.store.arrays import from_text
 from qloop.controller.store.reader import RunPath, RunReader
+from qloop.controller.store.rows import FALSE_READING, FIRST, Log
 from qloop.drivers.errors import InputError
 from qloop.sim.plant import Plant
 
 
-def load_twin(run: RunPath) -> tuple[Rig, Arrays]:
+def twin_of(reader: RunReader) -> Twin | None:
+    arrays = reader.arrays("learner", "twin*")
+    if "twin" in arrays:
+        return Twin.from_data(from_text(arrays["twin"]))
+    if not arrays:
+        return None
+    from qloop.controller.learning.twin.identify import identify
+
+    # Format 1 had twins of another kind, and kept the rows that they were fitted to.
+    return identify(Log(reader.rig, reader.arrays("learner", "history")["history"]), None).twin
+
+
+def load_twin(run: RunPath) -> tuple[Rig, Twin]:
     with RunReader(run) as reader:
-        twin = unnest("twin", reader.arrays("learner", "twin/*"))
+        twin = twin_of(reader)
     if not twin:
         raise InputError(f"{reader.path}: this run has no twin; it needs the twin method and some more steps")
     return reader.rig, twin
@@ -20,15 +34,18 @@ def twin_plant(run: RunPath) -> Plant:
     rig, twin = load_twin(run)
     if rig.cost_expression is None:
         raise InputError(f"{run}: a twin cannot stand in for a device that supplies the reward; give the rig a cost")
-    return make_family(rig, 0).plant(twin)
+    with RunReader(run) as reader:
+        log = reader.log(-4000)
+    log = Log(rig, log.data[~log.marked(FALSE_READING)])
+    return TwinPlant(rig, twin, log.readings[log.marked(FIRST)] if log.marked(FIRST).any() else log.readings[:1])
 
 
-def prior_for(rig: Rig, run: RunPath) -> Arrays:
+def prior_for(rig: Rig, run: RunPath) -> Twin:
     """The twin of a run on a like device."""
     theirs, twin = load_twin(run)
 
     def likeness(it: Rig) -> dict[str, object]:
-        return {"period": it.period, "sensors": [*it.sensors], "actuators": [*it.actuators], "twin": family_name(it)}
+        return {"period": it.period, "sensors": [*it.sensors], "actuators": [*it.actuators]}
 
     for key, value in likeness(rig).items():
         if likeness(theirs)[key] != value:

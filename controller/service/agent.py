@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from qloop.controller.policy.agent import Agent
-from qloop.controller.policy.greedy import Greedy
+from qloop.controller.policy.lookahead import agent_of
 from qloop.controller.rig.actions import Values
 from qloop.controller.rig.setpoints import Outlook
 from qloop.controller.runtime.session import Session
@@ -21,7 +21,7 @@ class ModeAgent(Agent):
         self._session, self._learner, self._on_tick = session, session.learner, on_tick
         self._mode = "learn"
         self._manual = tuple(session.rig.spec.safe.values())
-        self._greedy = Greedy(session.rig, self._learner.freeze())  # warms its kernels before any output is driven
+        self._greedy = agent_of(session.rig, self._learner.freeze())  # warms its kernels before any output is driven
         self._recent: deque[Values] = deque(maxlen=WARM_ROWS)
         self._resuming = False
         self._outlook: Outlook | None = None
@@ -39,7 +39,7 @@ class ModeAgent(Agent):
             self._learner.restart()
             self._resuming = True
         elif mode == "hold":
-            self._greedy = Greedy(session.rig, self._learner.freeze())
+            self._greedy = agent_of(session.rig, self._learner.freeze())
             if self._outlook:
                 self._greedy.foresee(self._outlook)
             for values in self._recent:

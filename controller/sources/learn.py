@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from qloop.controller.learning.twin.families import make_family
+from qloop.controller.model.prediction import free_run
 from qloop.controller.rig.load import RigSource, load_rig
 from qloop.controller.rig.schema import Rig
 from qloop.controller.runtime.devices import Say
@@ -88,7 +88,7 @@ def _rmse(rig: Rig, run: RunPath, log: Log) -> dict[str, float]:
     # The twin is shown the first reading of each stretch and no other.
     blind = Log(rig, log.data.copy())
     blind.readings[:] = log.readings[np.maximum.accumulate(log.marked(FIRST) * np.arange(len(log)))]
-    errors = (make_family(rig, 0).predict(load_twin(run)[1], blind) - log.readings)[~log.marked(FALSE_READING)]
+    errors = (free_run(load_twin(run)[1], blind) - log.readings)[~log.marked(FALSE_READING)]
     errors = np.column_stack(
         [sensor.around(error) for sensor, error in zip(rig.sensors.values(), errors.T, strict=True)]
     )

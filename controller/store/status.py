@@ -31,6 +31,7 @@ def status(run: RunPath) -> dict[str, Any]:
             "events": facts["counts"],
             "units": {name: rig.unit(name) for name in rig.names},
             "progress": [summarise(log) for log in logs if len(log.transitions)],
+            "phase": facts["learner"].get("phase", "learning"),
             "learner": facts["learner"],
         }
 

@@ -7,7 +7,7 @@ from qloop.controller.store.rows import FALSE_READING, HEAD, Floats, Log
 
 
 class History:
-    """The last `window` believed rows, in bounded memory. `count` is how many there have been."""
+    """The last `window` rows, in bounded memory. `count` is how many there have been."""
 
     def __init__(self, rig: Rig, window: int) -> None:
         self._rig, self._window = rig, window
@@ -20,10 +20,15 @@ class History:
         self._end += 1
         self.count += 1
 
-    def extend(self, data: Floats) -> None:
-        data = data[~Log(self._rig, data).marked(FALSE_READING)]
-        self.count += len(data)
-        data = data[-self._window :]
+    def add_false(self, outputs: tuple[float, ...]) -> None:
+        """A tick with a false reading. The outputs before it are taken to go on."""
+        if self._end:
+            self.add(FALSE_READING, 0.0, (*self._rows[self._end - 1, len(HEAD) : -len(outputs)], *outputs))
+
+    def extend(self, data: Floats, count: int | None = None) -> None:
+        """`count` is how many rows there have been in all, if these are only the last of them."""
+        self.count = count or self.count + len(data)
+        data = data[-self._window :].copy()
         data[:, 0], data[:, 2] = np.arange(self.count - len(data), self.count) * self._rig.period, 0.0
         self._make_room(len(data))
         self._rows[self._end : self._end + len(data)] = data

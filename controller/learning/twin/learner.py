@@ -1,107 +1,95 @@
-"""The `twin` method: fit a model to the log, learn Q from it off the tick, and swap the table in whole."""
+"""The `twin` method: plan on a model of the log, off the tick, and correct Q by every measured transition."""
 
-import dataclasses
-import math
-from functools import lru_cache, partial
-from typing import Any
+import importlib
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from qloop.controller.learning.learner import Learner
-from qloop.controller.learning.replay.learner import ReplayLearner
-from qloop.controller.learning.twin.families import family_name, make_family
-from qloop.controller.learning.twin.family import Family, Plan
+from qloop.controller.learning.twin.correction import Correction
+from qloop.controller.learning.twin.explore import Explorer
 from qloop.controller.learning.twin.history import History
 from qloop.controller.learning.twin.planner import Planner, Swap
-from qloop.controller.learning.twin.referee import (
-    MEASURED,
-    ROUND,
-    TWIN,
-    Contest,
-    Probation,
-    Rounds,
-    falls_far_short,
-    moved,
-)
+from qloop.controller.model.twin import Twin
 from qloop.controller.policy.greedy import Greedy
+from qloop.controller.policy.lookahead import Lookahead, agent_of, warm_up
 from qloop.controller.policy.qfunction import Axis, Filters, QFunction, Table
-from qloop.controller.rig.actions import Values, to_bits
+from qloop.controller.rig.actions import Values
 from qloop.controller.rig.schema import Rig
+from qloop.controller.rig.setpoints import Outlook
 from qloop.controller.store.arrays import Arrays, from_text, nest, to_text, unnest
-from qloop.controller.store.rows import FIRST, HEAD, LINKED, Log, Step
+from qloop.controller.store.rows import FIRST, HEAD, Floats, Log, Step
 
-WARM_ROWS = 300  # that a new table's filters are run over before it takes control
-GIVE_UP = 1000  # transitions with no twin, after which measured transitions alone decide
-DOUBT_AFTER, DOUBTS = 1500, 3  # transitions, and then poor rounds in a row, before a twin that fits is challenged
-TRIFLE = 1e-6  # of the spread of the costs
-FAIR = 5  # exploring actions in a round, beyond which it says little about the table
+if TYPE_CHECKING:
+    from qloop.controller.learning.twin.plan import Plan
+
+WINDOW = 4000  # rows that a twin is fitted to, which bounds the time that it takes
+WARM_ROWS = 300  # that a new policy's estimator is run over before it takes control
+SOONEST, LATEST = 20, 240  # transitions between plans; within those, a quarter of all so far
 
 
 class TwinLearner(Learner):
-    """Once the twin proves wrong, a `replay` learner joins it, and takes over if it does better on the device."""
-
     def __init__(self, rig: Rig, seed: int) -> None:
         super().__init__(rig, seed)
-        self.measured: ReplayLearner | None = None
-        self.family = make_family(rig, seed)
-        self.default_steps = self.family.default_steps
-        self.plan: Plan | None = None  # the latest, whose table may have been rolled back
-        self.prior: Arrays | None = None
-        self._history = History(rig, self.family.window)
-        self._greedy: Greedy | None = None  # in control
-        self._rival: Greedy | None = None  # the measured table, frozen for its round
-        self._costs = (math.inf, -math.inf)  # the least and the most of any step
-        self._opener: QFunction | None = None  # in control when this round began
-        self._rounds = Rounds(rig.episode is not None or rig.cost_expression is None)
-        self._probation, self._contest = Probation(), Contest()
-        self._steps = self._planned_rows = self._side = self._explored = self._doubts = 0
-        self._due = self.family.interval(0)
+        # A device that sets its own task may hide its prize far from where it starts.
+        self.default_steps = 720 if rig.cost_expression else 6000
+        self.explorer = Explorer(rig, seed)
+        self._history = History(rig, WINDOW)
+        self._agent: Greedy | Lookahead | None = None  # in control
+        self._correction: Correction | None = None
+        self._prior: Twin | None = None
+        self._facts: dict[str, Any] = {}
         self._planner = Planner(self._failed)
-        self._heeded = -1  # the flags that `measured` is shown: it missed the step before it joined
-        self._first, self._inputs = FIRST, Values()
-        Greedy(rig, self.freeze())  # warms the kernels of a table yet to come
+        self._steps, self._due, self._first = 0, SOONEST, FIRST
+        self._outlook: Outlook | None = None
 
     def prepare(self, realtime: bool) -> None:
-        if self.measured:
-            self.measured.prepare(realtime)
         if realtime and not self._planner.realtime:
+            warm_up(self.rig)
             self._planner.leave_the_tick()
-            self._planner.start(partial(_rehearse, self.rig), lambda result: lambda: None)
+            self._planner.start(_warm_planning, lambda result: lambda: None)
 
     def close(self) -> None:
         self._planner.close()
 
+    def foresee(self, outlook: Outlook) -> None:
+        self._outlook = outlook
+        if self._agent:
+            self._agent.foresee(outlook)
+
     def restart(self) -> None:
         self._first = FIRST
-        self.family.restart()
-        for agent in filter(None, (self.measured, self._greedy, self._rival)):
-            agent.restart()
+        self.explorer.restart()
+        if self._agent:
+            self._agent.restart()
 
     def choose(self, values: Values, allowed: int) -> Values:
-        self._inputs = values[: -len(self.rig.actuators)]
-        best = self._greedy.best(values, allowed) if self._greedy else self.actions.safe
-        action = self.family.explore(values, allowed, self._steps, self.plan, self._greedy, best)
-        self._explored += action != best
-        if self.measured is None:
-            return self.actions.values[action]
-        if self._side != TWIN and self._greedy:  # what the twin knows of the limits still holds
-            allowed = allowed & to_bits(self._greedy.preferred) or allowed
-        curious = self.measured.choose(values, allowed)
-        if self._side == TWIN:
-            return self.actions.values[action]
-        return self._rival.choose(values, allowed) if self._rival else curious
+        agent = self._agent
+        if isinstance(agent, Lookahead):
+            agent.observe(values)
+            return self.explorer.choose(values, allowed, partial(agent.best, allowed), self.twin)
+        # A table, which an earlier release learned, stays in control until a new policy has beaten it.
+        return agent.choose(values, allowed) if agent else self.explorer.choose(values, allowed, None, self.twin)
+
+    def skip(self, outputs: Values) -> None:
+        self._history.add_false(outputs)
+        if self._agent:
+            self._agent.skip(outputs)
+
+    def forecast(self) -> Floats | None:
+        return self._agent.forecast() if self._agent else None
 
     def learn(self, step: Step, outputs: Values) -> None:
-        cost, flags = step.cost, step.flags
-        if self.measured:
-            self.measured.learn(Step.from_flags(step.values, cost, flags & self._heeded), outputs)
-            self._heeded = -1
-        self._history.add(flags | self._first, cost, self._inputs + outputs)
+        self._history.add(step.flags | self._first, step.cost, step.values[: -len(outputs)] + outputs)
         self._first = 0
-        self._steps += flags & LINKED
-        if (score := self._rounds.add(cost, flags)) is not None:
-            self._end_round(score)
+        self._steps += step.linked
+        self.explorer.learn(step, outputs)
+        if self._correction:
+            self._correction.learn(step, outputs)
         self._planner.collect()
+        if self.explorer.wants_fit:
+            self._due = self._steps
         if self._steps >= self._due and not self._planner.busy:
             self.consolidate()
 
@@ -110,183 +98,97 @@ class TwinLearner(Learner):
         overlap = np.array_equal(self._history.last(1).data[:, len(HEAD) :], log.data[:1, len(HEAD) :])
         self._history.extend(log.data[int(overlap) :])
         self._steps += len(log.transitions)
-        if self.measured:
-            self.measured.absorb(log)
+        self.explorer.absorb(log)
 
-    def adopt(self, twin: Arrays) -> None:
-        self.prior = twin
+    def adopt(self, twin: Twin) -> None:
+        self._prior = twin
         self.consolidate()
 
     def consolidate(self) -> None:
-        """Check the twin against the rows since last time, and fit and solve again if its family sees fit."""
-        history = self._history
-        log, rows = history.last(), history.count
-        job = (self.rig, self.seed, log, self._steps, min(rows - self._planned_rows, len(log)), self.plan, self.prior)
-        self._planned_rows, self._due = rows, self._steps + max(1, self.family.interval(self._steps))
+        log, rows = self._history.last(), self._history.count
+        self._due = self._steps + min(max(SOONEST, self._steps // 4), LATEST)
+        in_force = self._agent.function if self._agent else None
 
-        def finish(result: tuple[Plan | None, bool]) -> Swap:
-            plan, changed = result
-            return partial(self._take, plan, self._warmed(plan.function, log) if plan and changed else None, rows)
+        def finish(plan: "Plan") -> Swap:
+            agent = agent_of(self.rig, plan.function) if plan.function else None
+            if agent:
+                agent.follow(log[-WARM_ROWS - 1 :], skip=int(len(log) > WARM_ROWS))
+            return partial(self._take, plan, agent, rows)
 
-        self._planner.start(partial(_plan, *job), finish)
+        self._planner.start(partial(_plan, log, self.twin, in_force, self._prior), finish)
 
     def freeze(self) -> QFunction:
-        if self.measured and self._measured_wins:
-            return self.measured.freeze()
-        if self._greedy:
-            return self._greedy.function
+        if self._correction:
+            return self._correction.corrected()
+        if self._agent:
+            return self._agent.function
         # With nothing learned, the safe action is the best.
         name, q = self.rig.names[0], np.ones((1, self.actions.count))
         q[0, self.actions.safe] = 0.0
         return QFunction(Filters(), (Table((Axis(name, name, np.zeros(0)),), tuple(self.rig.actuators), q),))
 
     def snapshot(self) -> Arrays:
-        plan = self.plan
-        state = {
-            "family": family_name(self.rig),
-            "steps": self._steps,
-            "due": self._due,
-            "unplanned": self._history.count - self._planned_rows,
-            "doubts": self._doubts,
-            "costs": self._costs,
-            "rollbacks": self._probation.rollbacks,
-            "terminates": self._rounds.terminates,
-            "scores": self._probation.scores,
-            "contest": dataclasses.asdict(self._contest),
-            "plan": plan and {"wrong": plan.wrong, "facts": plan.facts},
-        }
-        arrays: Arrays = {"state": to_text(state), "history": self._history.last().data}
-        arrays |= nest("measured", self.measured.snapshot() if self.measured else {}) | nest("prior", self.prior or {})
-        if plan and self._greedy:
-            arrays |= nest("twin", plan.twin) | nest("table", self._greedy.function.to_arrays())
-        return arrays
+        state = {"steps": self._steps, "due": self._due, "rows": self._history.count, "facts": self._facts}
+        arrays: Arrays = {"state": to_text(state | {"explorer": self.explorer.to_data()})}
+        arrays |= {key: to_text(it.to_data()) for key, it in (("twin", self.twin), ("prior", self._prior)) if it}
+        arrays |= nest("table", self._agent.function.to_arrays() if self._agent else {})
+        arrays |= nest("correction", self._correction.snapshot() if self._correction else {})
+        return arrays | {"history": self._history.last().data}
 
     def restore(self, arrays: Arrays) -> None:
         state = from_text(arrays["state"])
-        if measured := unnest("measured", arrays):
-            self.measured = _replay(self.rig, self.seed, measured)
-        self._history.extend(arrays["history"])
-        self._steps, self._due, self._contest = state["steps"], state["due"], Contest(**state["contest"])
-        self._planned_rows, self._rounds.terminates = self._history.count - state["unplanned"], state["terminates"]
-        self._probation = Probation(state["scores"], rollbacks=state["rollbacks"])
-        self._doubts, self._costs = state["doubts"], tuple(state["costs"])
-        self.prior = unnest("prior", arrays) or None
-        if state["plan"]:
-            self.plan = Plan(unnest("twin", arrays), QFunction.from_arrays(unnest("table", arrays)), **state["plan"])
-            self._greedy, self._probation.good = Greedy(self.rig, self.plan.function), self.plan.function
+        self._history.extend(arrays["history"], state.get("rows"))
+        self._steps, self._due, self._facts = state["steps"], state["due"], state.get("facts", {})
+        self.twin, self._prior = (
+            Twin.from_data(from_text(arrays[key])) if key in arrays else None for key in ("twin", "prior")
+        )
+        if "explorer" in state:
+            self.explorer.restore(state["explorer"])
+        else:
+            self.explorer.absorb(self._history.last())
+            self._due = 0
+        if table := unnest("table", arrays):
+            self._seat(agent_of(self.rig, QFunction.from_arrays(table)))
+        if self._correction and (learned := unnest("correction", arrays)):
+            self._correction.restore(learned)
 
     def describe(self) -> dict[str, Any]:
-        facts = dict(self.plan.facts) if self.plan else {}
-        notes = list(facts.pop("notes", [] if self.plan else ["There is no twin yet: the device is being probed."]))
-        wrong = bool(self.plan and self.plan.wrong)
-        if wrong:
-            notes.append("The twin is wrong about fresh readings, so it competes with a table of measured transitions.")
-        elif self._doubts >= DOUBTS:
-            notes.append("The twin's policy costs far more than the best steps seen, so measured transitions compete.")
-        if self._measured_wins:
-            notes.append("Measured transitions win: the policy is theirs, not the twin's.")
-        if rollbacks := self._probation.rollbacks:
-            notes.append(f"New tables rolled back for doing worse: {rollbacks}.")
-        policy = "measured" if self._measured_wins else "twin" if self._greedy else "safe"
-        return {"twin": facts, "twin_wrong": wrong, "policy": policy, "rollbacks": rollbacks, "notes": notes}
+        facts, phase = self._facts, self.explorer.phase if self._agent else "probing"
+        notes = [*facts.get("notes", ["There is no twin yet: the device is being probed."]), *facts.get("verdict", [])]
+        return {
+            "phase": phase,
+            "remaining": self.explorer.remaining,
+            "twin": {"form": self.twin.form, "error": facts.get("error", {})} if self.twin else {},
+            "policy": "twin" if self._agent else "safe",
+            "notes": notes,
+        }
 
-    @property
-    def _contested(self) -> bool:
-        if self.plan is None:
-            return self._steps > GIVE_UP
-        return self.plan.wrong or self._doubts >= DOUBTS or self._contest.leader == MEASURED
-
-    @property
-    def _measured_wins(self) -> bool:
-        return self.measured is not None and self._contested and (self.plan is None or self._contest.leader == MEASURED)
-
-    def _warmed(self, function: QFunction, log: Log) -> Greedy:
-        greedy = Greedy(self.rig, function)
-        greedy.follow(log[-WARM_ROWS - 1 :], skip=int(len(log) > WARM_ROWS))
-        return greedy
-
-    def _take(self, plan: Plan | None, greedy: Greedy | None, rows: int) -> None:
-        """Take up a plan made from the first `rows` rows, and its table if that is new."""
-        if plan is not None:
-            self._swap_in(plan, greedy, rows)
-        if self._contested and self.measured is None:
-            job = partial(_measure, self.rig, self.seed, self._history.last())
-            self._planner.start(job, lambda arrays: partial(self._enlist, _replay(self.rig, self.seed, arrays)))
-
-    def _enlist(self, measured: ReplayLearner) -> None:
-        measured.prepare(self._planner.realtime)
-        self.measured, self._heeded = measured, ~LINKED
-
-    def _swap_in(self, plan: Plan, greedy: Greedy | None, rows: int) -> None:
-        if plan.wrong and not (self.plan and self.plan.wrong):
-            self.announce("twin", "fresh readings contradict the twin")
+    def _take(self, plan: "Plan", agent: Greedy | Lookahead | None, rows: int) -> None:
+        """Take up a plan made from the first `rows` rows, and its policy if that is new."""
         if plan.drifted:
             self.announce("drift", "the device has changed; older transitions count for less")
-            self._probation.relax()
-        self.plan = plan
-        if greedy and not self._probation.trial:
-            greedy.follow(self._history.last(self._history.count - rows + 1), skip=1)
-            self._greedy = greedy
+        self.twin, self._facts = plan.twin, self._facts | plan.facts
+        if agent:
+            agent.follow(self._history.last(self._history.count - rows + 1), skip=1)
+            self._seat(agent)
 
-    def _end_round(self, score: float) -> None:
-        leader, recent = self._contest.leader, self._history.last(ROUND)
-        costs = recent.cost[recent.transitions]
-        self._costs = least, most = float(costs.min(initial=self._costs[0])), float(costs.max(initial=self._costs[1]))
-        if self._side == TWIN and (self._doubts < DOUBTS or self._contest.heard):
-            self._doubts = self._doubts + 1 if self._steps > DOUBT_AFTER and falls_far_short(recent, least, most) else 0
-        contest = self.measured is not None and self._contested
-        if contest:
-            # With no reset between rounds, the start of one is spent undoing the last.
-            settled = score if self._rounds.episodic else float(costs[len(costs) // 4 :].mean())
-            self._contest.add(self._side, settled, TRIFLE * (most - least))
-        elif self._greedy and self.plan and self._side == TWIN and self._explored <= FAIR and not moved(recent):
-            function = self._probation.review(score, self._opener, self._greedy.function, self.plan.function)
-            if function is not self._greedy.function:
-                self._greedy = self._warmed(function, self._history.last(WARM_ROWS + 1))
-                if self._probation.trial:
-                    self.announce("rollback", f"a new table scored {score:.4g}; back to the last good one")
-        if leader != self._contest.leader:
-            self.announce("twin", "the twin's table leads again" if leader else "measured transitions win")
-        self._side = self._contest.next_side() if contest else TWIN
-        if contest and self._side == TWIN and self.plan is None:
-            self._side = MEASURED
-        self._rival = self._warmed(self.measured.freeze(), recent) if self.measured and self._side == MEASURED else None
-        self._opener, self._explored = self._greedy.function if self._greedy else None, 0
+    def _seat(self, agent: Greedy | Lookahead) -> None:
+        self._agent = agent
+        self._correction = Correction(self.rig, agent) if isinstance(agent, Lookahead) else None
+        if self._outlook:
+            agent.foresee(self._outlook)
 
     def _failed(self, error: Exception) -> None:
         cause = str(error).strip().partition("\n")[0]
-        self.announce("planner", f"planning failed, and the table stays as it is: {type(error).__name__}: {cause}")
+        self.announce("planner", f"planning failed, and the policy stays as it is: {type(error).__name__}: {cause}")
 
 
-def _plan(
-    rig: Rig, seed: int, log: Log, steps: int, fresh: int, previous: Plan | None, prior: Arrays | None
-) -> tuple[Plan | None, bool]:
-    """The next plan, and whether its table is new."""
-    plan = _family(rig.model_dump_json(exclude_defaults=True), seed).plan(log, steps, fresh, previous, prior)
-    if plan and not all(table.finite for table in plan.function.tables):
-        raise ArithmeticError("the new table is not finite")
-    return plan, plan is not None and (previous is None or plan.function is not previous.function)
+def _warm_planning() -> None:
+    importlib.import_module("qloop.controller.learning.twin.plan")
 
 
-@lru_cache(maxsize=1)
-def _family(rig: str, seed: int) -> Family:
-    """Most plans only check the twin, which takes less time than studying the rig afresh."""
-    return make_family(Rig.model_validate_json(rig), seed)
+def _plan(log: Log, twin: Twin | None, in_force: QFunction | None, prior: Twin | None) -> "Plan":
+    """Planning needs scipy, which only the process that plans has to import."""
+    from qloop.controller.learning.twin.plan import plan
 
-
-def _measure(rig: Rig, seed: int, log: Log) -> Arrays:
-    """What `replay` learns from a log. Doing this off the tick also compiles its kernels there."""
-    learner = ReplayLearner(rig, seed)
-    learner.absorb(log)
-    return learner.snapshot()
-
-
-def _replay(rig: Rig, seed: int, snapshot: Arrays) -> ReplayLearner:
-    learner = ReplayLearner(rig, seed)
-    learner.restore(snapshot)
-    return learner
-
-
-def _rehearse(rig: Rig) -> None:
-    """Have the worker import what it will need."""
-    make_family(rig, 0)
+    return plan(log, twin, in_force, prior)

@@ -7,10 +7,9 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, Literal
 
-from qloop.controller.learning.twin.families import family_name
 from qloop.controller.policy.agent import Agent, Constant
 from qloop.controller.policy.frozen import stored_function
-from qloop.controller.policy.greedy import Greedy
+from qloop.controller.policy.lookahead import agent_of
 from qloop.controller.results.evaluation.baselines import Gains, Pairing, Pid, Thermostat, is_switch
 from qloop.controller.results.evaluation.scores import compare, measure_of, score
 from qloop.controller.results.evaluation.trials import Model, Schedule, Trial, measure, simulate
@@ -68,7 +67,7 @@ def evaluate(
             raise SafetyTrip(f"{run} has tripped: {facts['trip']}. Once the cause is mended: qloop clear {run}")
         steps = steps if seconds is None else ticks(seconds, rig.period)
         schedule = Schedule.of(rig, trials, steps, seed, on == "device")
-        agents: dict[str, Agent] = {"policy": Greedy(rig, function)}
+        agents: dict[str, Agent] = {"policy": agent_of(rig, function)}
         pid = _add_baselines(agents, rig, models, on, seed) if baselines else None
         results: dict[str, list[Trial]] = {}
         if on == "device":
@@ -119,7 +118,7 @@ def stand_ins(rig: Rig, run: RunPath) -> dict[Place, Model]:
     """What can stand in for the device, the twin first."""
     models: dict[Place, Model] = {}
     with RunReader(run) as reader:
-        if rig.cost_expression and reader.arrays("learner", "twin/*"):
+        if rig.cost_expression and reader.arrays("learner", "twin*"):
             models["twin"] = partial(SimDevice, rig.spec, twin_plant(run))
     if rig.sim:
         models["simulator"] = partial(open_simulator, rig)
@@ -145,8 +144,7 @@ def _add_baselines(
     agents: dict[str, Agent], rig: Rig, models: dict[Place, Model], on: Place, seed: int
 ) -> dict[str, Any] | None:
     """Returns how the PID was tuned, if there is one."""
-    # A local twin takes a minute to tune on, and cannot do better than the simulator that is to be the judge.
-    place = on if on == "simulator" and family_name(rig) == "local" else next(iter(models), None)
+    place = next(iter(models), None)
     pairings = pair(rig, models[place]) if place and rig.tracked else []
     if not (place and pairings):
         agents["nothing"] = Constant(tuple(rig.spec.safe.values()))

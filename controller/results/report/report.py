@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from qloop.controller.model.twin import Twin
 from qloop.controller.policy.frozen import stored_function
 from qloop.controller.results.charts.curves import cost_chart, episode_costs
 from qloop.controller.results.charts.figure import Figure
@@ -16,7 +17,7 @@ from qloop.controller.results.charts.maps import table_maps
 from qloop.controller.results.charts.traces import MOST_CHARTS, output_charts, reading_charts
 from qloop.controller.results.report.page import write_page
 from qloop.controller.results.summary import duration
-from qloop.controller.store.arrays import Arrays, unnest
+from qloop.controller.runtime.stored_twin import twin_of
 from qloop.controller.store.reader import RunPath, RunReader
 from qloop.controller.store.rows import FALSE_READING, FIRST, HEAD, LINKED, Log
 from qloop.controller.store.status import summarise
@@ -32,7 +33,7 @@ def report(run: RunPath, out: str | os.PathLike[str] | None = None) -> Path:
     with RunReader(run) as reader:
         rig, facts, log, events = reader.rig, reader.facts, _whole(reader), reader.events(MOST_EVENTS)
         function = stored_function(reader) if facts["method"] else None
-        twin = unnest("twin", reader.arrays("learner", "twin/*"))
+        twin = twin_of(reader)
     latest, episodic = _latest(log), len(episode_costs(log)[0]) > 0
     return write_page(
         "run.html",
@@ -90,15 +91,15 @@ def _tiles(facts: dict[str, Any], log: Log) -> Iterator[tuple[str, str]]:
         yield f"{facts['counts'].get('limit', 0):,}", "limit crossings"
 
 
-def _twin_charts(log: Log, twin: Arrays) -> list[Figure]:
-    from qloop.controller.learning.twin.families import family_name, make_family
+def _twin_charts(log: Log, twin: Twin) -> list[Figure]:
+    from qloop.controller.model.prediction import free_run
 
     log = Log(log.rig, log.data.copy())
     # Where the readings are the state the device may be unstable, and any twin would soon part from it.
-    stretch = STRETCH if family_name(log.rig) == "local" else len(log)
+    stretch = STRETCH if twin.form != "lags" else len(log)
     log.data[::stretch, 1] = log.data[::stretch, 1].astype(int) & ~LINKED | FIRST
     again = f" It starts again from the readings every {stretch} steps." if stretch < len(log) else ""
-    predicted, believed = make_family(log.rig, 0).predict(twin, log), ~log.marked(FALSE_READING)
+    predicted, believed = free_run(twin, log), ~log.marked(FALSE_READING)
     charts = reading_charts(log, predicted)
     for chart, sensor, errors in zip(charts, log.rig.sensors.values(), (predicted - log.readings).T, strict=False):
         if (known := believed & np.isfinite(errors)).any():

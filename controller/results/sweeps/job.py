@@ -11,7 +11,7 @@ from importlib.metadata import version
 from typing import Any
 
 from qloop.controller.learning.methods import make_learner
-from qloop.controller.policy.greedy import Greedy
+from qloop.controller.policy.lookahead import agent_of
 from qloop.controller.results.charts.curves import learning_curve
 from qloop.controller.results.evaluation.scores import score
 from qloop.controller.results.evaluation.trials import Schedule, simulate
@@ -61,7 +61,7 @@ def _learn_and_score(job: Job, rig: Rig) -> dict[str, Any]:
         loop.run(learner, job.steps or learner.default_steps)
         function = learner.freeze()
     judged = load_rig(rig, job.goal)
-    trials = simulate(judged, partial(open_simulator, judged), Greedy(judged, function), job.schedule)
+    trials = simulate(judged, partial(open_simulator, judged), agent_of(judged, function), job.schedule)
     curve = learning_curve(loop.recorder.log(), job.schedule.episodic)
     return {
         "steps": loop.steps,

@@ -1,1 +1,0 @@
-"""Twins of fully sensed devices: local fits of how far one step moves the readings."""

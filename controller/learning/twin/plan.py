@@ -1,0 +1,92 @@
+"""One round of planning: find the twin, work out Q on it, and keep the policy in force unless that is beaten."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from qloop.controller.learning.twin.identify import identify
+from qloop.controller.learning.twin.regulator import design
+from qloop.controller.learning.twin.rehearsal import Outcome, Rehearsal
+from qloop.controller.model.estimator import make_estimator, start
+from qloop.controller.model.prediction import track
+from qloop.controller.model.record import Record
+from qloop.controller.model.twin import Twin
+from qloop.controller.policy.agent import Constant
+from qloop.controller.policy.lookahead import agent_of
+from qloop.controller.policy.qfunction import Filters, QFunction
+from qloop.controller.rig.schema import Rig
+from qloop.controller.store.rows import Floats, Log
+
+RECENT = 500  # rows, which is enough for the estimate to forget how it began
+WORSE = 1.1  # times the cost of the policy in force, in rehearsal: beyond what noise explains
+CHATTER = 0.25  # of an output's range, moved in the average period
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Plain data, swapped in whole."""
+
+    twin: Twin | None
+    function: QFunction | None  # None leaves the policy as it is
+    facts: dict[str, Any]  # for `status`. "notes" are on the twin, and "verdict", if there, on the policy
+    drifted: bool = False
+
+
+def plan(log: Log, incumbent: Twin | None, in_force: QFunction | None, prior: Twin | None) -> Plan:
+    """The same arguments give the same plan."""
+    rig, found = log.rig, identify(log, incumbent, prior)
+    twin, facts = found.twin, {"error": found.error, "notes": found.notes}
+    if twin is None or (twin is incumbent and in_force is not None and in_force.twin is not None):
+        return Plan(twin, None, facts)
+    cost = rig.cost_expression.text if rig.cost_expression else twin.cost
+    setpoints = np.array([_usual(rig, log, name) for name in rig.setpoints])
+    regulator = design(rig, twin, str(cost), _latest_point(log, twin), setpoints)
+    challenger = QFunction(Filters(), (), twin, regulator)
+    function: QFunction | None = challenger
+    rehearsal = Rehearsal(rig, twin, regulator.cost, np.array(regulator.rest), setpoints)
+    outcome = rehearsal.play(agent_of(rig, challenger))
+    if in_force is not None:
+        theirs = rehearsal.play(agent_of(rig, in_force))
+        if outcome.cost - theirs.cost > (WORSE - 1) * abs(theirs.cost) + regulator.grain:
+            function, outcome = None if in_force.regulator else replace(in_force, twin=twin), theirs
+    idle = rehearsal.play(Constant(tuple(rig.spec.safe.values())))
+    return Plan(twin, function, facts | {"verdict": _verdict(rig, twin, outcome, idle)}, found.drifted)
+
+
+def _usual(rig: Rig, log: Log, name: str) -> float:
+    """The setpoint to design for: its latest, unless that was drawn at random for practice."""
+    setpoint = rig.setpoints[name]
+    if len(log) and (setpoint.value is not None or setpoint.range is None):
+        return float(log.column(name)[-1])
+    return sum(rig.ends(name)) / 2 if setpoint.value is None else setpoint.value
+
+
+def _latest_point(log: Log, twin: Twin) -> Floats:
+    """The estimate at the end of the log; or, if that is empty, in the middle of every sensor's range."""
+    estimator = make_estimator(log.rig, twin)
+    if len(log):
+        return np.asarray(track(estimator, Record.of(log[-RECENT:])).points[-1])
+    start(estimator, np.array([sum(sensor.ends) / 2 for sensor in log.rig.sensors.values()]))
+    return estimator.point
+
+
+def _verdict(rig: Rig, twin: Twin, outcome: Outcome, idle: Outcome) -> list[str]:
+    """What is wrong with a policy, and the likely cause."""
+    if outcome.cost >= idle.cost:
+        unmoved = [name for name in twin.inputs if rig.cost_expression and name in rig.cost_expression.names]
+        cause = (
+            f"no output has been seen to move {' or '.join(unmoved)}"
+            if unmoved
+            else "the outputs are too weak for the task, or the cost is least with them safe"
+        )
+        return [f"On the twin the policy does no better than doing nothing. The likely cause: {cause}."]
+    if outcome.movement > CHATTER:
+        coarse = any(it.listed for it in rig.actuators.values())
+        cause = (
+            "no level holds the target; add levels, or charge for change() in the cost"
+            if coarse
+            else "the readings are noisy, or the period is too long for the device"
+        )
+        return [f"The policy chatters, by {outcome.movement:.0%} of an output's range a period. Likely cause: {cause}."]
+    return []
