@@ -35,11 +35,7 @@ class Form(NamedTuple):
     refit: Callable[[Log, Twin, Twin | None], Twin | None]  # with no search for another structure
 
 
-def _mechanics(log: Log, start: Twin | None, anchor: Twin | None) -> Twin | None:
-    return mechanics.fit(log, start)
-
-
-FORMS = {"lags": Form(lags.fit, lags.refit), "mechanics": Form(_mechanics, _mechanics)}
+FORMS = {"lags": Form(lags.fit, lags.refit), "mechanics": Form(mechanics.fit, mechanics.refit)}
 
 
 class _Challenger(NamedTuple):

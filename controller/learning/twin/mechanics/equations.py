@@ -29,6 +29,10 @@ class Noises:
         least = [max(motion.resolution(motion.position[:, j], it.span) / 12**0.5, FINEST * it.span) for j, it in joints]
         return cls(motion.noise, np.array(speed), np.array(least), errors + least)
 
+    @classmethod
+    def of(cls, twin: Twin) -> "Noises":
+        return cls(**{name: np.array(it) for name, it in twin.facts["noises"].items()})
+
     def scaled(self, factors: Floats) -> "Noises":
         """The first half of the factors are for the readings, and the rest for the drifts."""
         read, drift = factors.reshape(2, -1)
@@ -89,7 +93,8 @@ def make_twin(form: Form, motion: Motion, noises: Noises) -> Twin:
         form.delay,
         facts={
             "rough": [name for j in range(count) for name in form.friction(j)],
-            "ends": [[it.low, it.low + it.span] for it in form.joints],
+            "form": form.to_data(),
+            "noises": {name: it.tolist() for name, it in vars(noises).items()},
             "notes": _notes(form),
         },
     )

@@ -9,10 +9,12 @@ the leapfrog method: move on a part of the way, change the speeds by the acceler
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from qloop.controller.kernels.program import Assignment
 from qloop.controller.learning.twin.mechanics.joints import Joint
+from qloop.controller.model.twin import Twin
 from qloop.controller.rig.schema import Rig
 
 Term = tuple[str, ...]  # the factors of a product
@@ -38,6 +40,21 @@ class Form:
     substeps: int = 1
     terms: tuple[tuple[Term, ...], ...] = ()  # by joint; term i of joint j has the weight `_c{j}_{i}`
     stops: Mapping[tuple[str, int], float] = field(default_factory=dict)  # by state and side, -1 or 1
+
+    def to_data(self) -> dict[str, Any]:
+        """What a twin keeps in its facts. It has the parameters and the delay already."""
+        plain = {key: getattr(self, key) for key in ("shapes", "coupled", "substeps", "terms")}
+        stops = [(*where, at) for where, at in self.stops.items()]
+        return plain | {"joints": [asdict(joint) for joint in self.joints], "stops": stops}
+
+    @classmethod
+    def of(cls, rig: Rig, twin: Twin) -> "Form":
+        data = twin.facts["form"]
+        joints = tuple(Joint(**it | {"sensors": tuple(it["sensors"])}) for it in data["joints"])
+        terms = tuple(tuple(map(tuple, own)) for own in data["terms"])
+        stops = {(state, side): at for state, side, at in data["stops"]}
+        shapes = tuple(data["shapes"])
+        return cls(rig, joints, shapes, twin.parameters, twin.delay, data["coupled"], data["substeps"], terms, stops)
 
     @property
     def lagging(self) -> bool:

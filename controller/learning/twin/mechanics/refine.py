@@ -38,6 +38,12 @@ def refine(form: Form, motion: Motion, noises: Noises) -> tuple[Form, Noises]:
     return run.form, run.likeliest(noises)
 
 
+def reweighed(form: Form, motion: Motion, noises: Noises) -> Form:
+    run = _Run(form, motion, noises)
+    run.fit()
+    return run.form
+
+
 class _Run:
     """The estimator, run over the log again and again."""
 

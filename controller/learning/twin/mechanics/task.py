@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linprog
 
+from qloop.controller.learning.twin.mechanics.form import Form
 from qloop.controller.learning.twin.mechanics.joints import Joint
 from qloop.controller.learning.twin.mechanics.regression import FACTOR_PRICE, MOST_EVIDENCE, PRICE
 from qloop.controller.learning.twin.mechanics.stepwise import select
@@ -17,23 +18,34 @@ from qloop.controller.rig.expression import Expression
 from qloop.controller.store.rows import TERMINAL, Floats, Log
 
 MOST_ROWS = 2000  # that are fitted, besides those at which the task ended
+MISSED = 0.1  # rows on the wrong side of the end, for each ending, that are put down to noise
+CLOSE = 0.002  # of the range of costs: an error that changes no decision
 
 
-def with_task(twin: Twin, joints: Sequence[Joint], log: Log) -> Twin:
-    """The twin with `cost` if the rig has none, and `done` if the device has been seen to end an episode."""
-    rig, ends = log.rig, log.transitions
-    ended = log.marked(TERMINAL)[ends] & (rig.cost_expression is None or not (rig.episode and rig.episode.done))
-    if rig.cost_expression and not ended.any():
+def with_task(twin: Twin, log: Log, last: Twin | None) -> Twin:
+    """The twin with `cost` if the rig has none, and `done` if the device has been seen to end an episode.
+
+    Those of the `last` twin are kept while they agree with the log, and a twin that has them is returned itself.
+    """
+    rig, ends, joints = log.rig, log.transitions, Form.of(log.rig, twin).joints
+    ended, costs = log.marked(TERMINAL)[ends], log.cost[ends]
+    if not len(ends) or (rig.cost_expression and (not ended.any() or (rig.episode and rig.episode.done))):
         return twin
-    kept = ended | (np.arange(len(ends)) % math.ceil(len(ends) / MOST_ROWS) == 0)
     values = {name: log.column(name)[ends - 1] for name in rig.actuators}
-    values |= {name: log.column(name)[ends] for name in twin.readings}
-    done = _done(joints, values, ended, kept)
-    if rig.cost_expression or ended.all():
-        return replace(twin, done=done)
-    rows, costs = kept & ~ended, log.cost[ends]
-    cost = _running_cost(joints, list(rig.actuators), {name: it[rows] for name, it in values.items()}, costs[rows])
-    return replace(twin, cost=f"{float(costs[ended].mean())!r} if {done} else {cost}" if done else cost, done=done)
+    values |= {name: log.column(name)[ends] for name in twin.sensors}
+    kept = ended | (np.arange(len(ends)) % math.ceil(len(ends) / MOST_ROWS) == 0)
+    cost, done = (last.cost, last.done) if last else (None, None)
+    if ((_evaluate([done or "0"], values)[:, 0] != 0) != ended).sum() > MISSED * ended.sum():
+        cost, done = None, _done(joints, values, ended, kept)
+    going = {name: it[kept & ~ended] for name, it in values.items()}, costs[kept & ~ended]
+    if not (rig.cost_expression or ended.all() or (cost and _agrees(cost, *going))):
+        cost = _running_cost(joints, list(rig.actuators), *going)
+        cost = f"{float(costs[ended].mean())!r} if {done} else {cost}" if done and ended.any() else cost
+    return twin if (cost, done) == (twin.cost, twin.done) else replace(twin, cost=cost, done=done)
+
+
+def _agrees(cost: str, values: dict[str, Floats], costs: Floats) -> bool:
+    return bool(np.quantile(np.abs(_evaluate([cost], values)[:, 0] - costs), 0.95) <= CLOSE * np.ptp(costs))
 
 
 def _running_cost(joints: Sequence[Joint], outputs: list[str], values: dict[str, Floats], costs: Floats) -> str:
@@ -45,7 +57,9 @@ def _running_cost(joints: Sequence[Joint], outputs: list[str], values: dict[str,
     for joint in joints:
         factors += [*filter(None, [joint.speed]), *_places(joint)]
         angle = joint.sensors[0] if len(joint.sensors) == 1 else "atan2({1}, {0})".format(*joint.sensors)
-        earlier = [f"{angle} - {joint.tick!r} * {joint.speed}"] if joint.speed else []  # it may be costed before the step
+        earlier = (
+            [f"{angle} - {joint.tick!r} * {joint.speed}"] if joint.speed else []
+        )  # it may be costed before the step
         for place in (angle, *earlier) if joint.turn else ():
             squares.append((f"(({place} - {joint.low!r}) % {joint.turn!r} + {joint.low!r})**2",))
     terms = [(), *((it,) for it in factors), *squares, *itertools.combinations_with_replacement(factors, 2)]
