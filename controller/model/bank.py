@@ -93,7 +93,9 @@ class Bank:
         self._best = np.zeros(sensors, int)
         self._weight, self._due, self.count = 0.0, 0, 0
         self._quantum = np.full(sensors, math.inf)
-        self.signs = np.zeros((sensors, actuators))  # which way each effort moves each reading; 0 until it is clear
+        self.peaks = np.zeros((sensors, actuators))  # how far a period at full effort moves a reading; 0 until clear
+        self.signs = np.zeros((sensors, actuators))  # of those
+        self.noise = np.zeros(sensors)  # the standard deviation of what the best candidate misses, in the sensor's unit
         self.readings, self._level = np.zeros(sensors), np.zeros(sensors)
         self.restart()
 
@@ -118,8 +120,7 @@ class Bank:
             moves = [it.around(move) for it, move in zip(self._sensors, now - self.readings, strict=True)] / self.spans
             self._level += moves
             self._quantum = np.where(moves != 0, np.minimum(self._quantum, np.abs(moves)), self._quantum)
-            efforts = np.array([drive.effort(output) for drive, output in zip(self.drives, outputs, strict=True)])
-            self._minor += (1 - _KEPT[0]) * (efforts - self._minor)
+            self._minor += (1 - _KEPT[0]) * (self.efforts(outputs) - self._minor)
             self._history[..., :-1] = self._history[..., 1:]
             self._history[..., -1] = _KEPT[1] * self._history[..., -1] + self._minor
             self._decay = _KEPT[1][:, 0] * self._decay + 1
@@ -135,6 +136,9 @@ class Bank:
             self._due = self.count + 1 + min(self._age // 16, 4)
             self._solve()
 
+    def efforts(self, outputs: Sequence[float]) -> Floats:
+        return np.array([drive.effort(output) for drive, output in zip(self.drives, outputs, strict=True)])
+
     @property
     def steps(self) -> Floats:
         """The smallest change that each sensor has shown, in its unit."""
@@ -147,9 +151,7 @@ class Bank:
 
     def pulses(self) -> Floats:
         """How far the smallest pulse of each actuator moves each reading."""
-        doses = np.array([drive.least * drive.hold for drive in self.drives])
-        gains = self._gains[self._best, :, np.arange(len(self._best))]
-        return np.asarray(np.abs(gains) * doses * (_PULSE[self._best].max(axis=1) * self.spans)[:, None])
+        return np.abs(self.peaks) * [drive.least * drive.hold for drive in self.drives]
 
     def outcome(self, efforts: Floats) -> Floats:
         """Where the best candidate expects the readings to get to after these efforts, if all is safe from then on."""
@@ -191,8 +193,10 @@ class Bank:
         misfit = self._squares - (self._fit * self._moments).sum(axis=1)
         self._best, least = misfit.argmin(axis=0), misfit.min(axis=0)
         # Rounding can be out by half a step for many periods on end.
-        variance = np.maximum(least / max(self._weight - actuators - OWN - 2, 1.0), (self.steps / self.spans / 2) ** 2)
-        gains, slack = self._fit[:, :actuators], CLEAR**2 * variance
+        freedom = max(self._weight - actuators - OWN - 2, 1.0)
+        variance = np.maximum(least / freedom, (self.steps / self.spans / 2) ** 2)
+        # This much more misfit is CLEAR standard errors, when the variance too is estimated from so few readings.
+        gains, slack = self._fit[:, :actuators], variance * freedom * math.expm1(CLEAR**2 / freedom)
         explained = gains**2 / np.einsum("cii->ci", inverse)[:, :actuators, None]  # what the misfit would be without
         # A likelihood-ratio test: an actuator has answered if no candidate does nearly as well without it.
         self._answered |= (misfit[:, None] + explained).min(axis=0) > least + slack
@@ -200,7 +204,10 @@ class Bank:
         self._plausible = misfit <= least + slack
         signs = np.sign(self._gains[self._best, :, each])
         disputed = (self._plausible[:, None] & (self._gains * signs.T < 0)).any(axis=0).T
-        self.signs = np.where(disputed, 0.0, signs)
+        clear = (signs != 0) & ~disputed
+        peaks = self._gains[self._best, :, each] * (_PULSE[self._best].max(axis=1) * self.spans)[:, None]
+        self.peaks = np.where(clear, peaks, self.peaks)
+        self.signs, self.noise = np.sign(self.peaks), np.sqrt(variance) * self.spans
 
 
 def _shares(room: Floats, use: Floats) -> Floats:

@@ -199,7 +199,7 @@ class Explorer:
         if (trial := self._trial) is None:
             return
         bank, tried = self._bank, [*outputs[: trial.actuator], trial.output, *outputs[trial.actuator + 1 :]]
-        coming = bank.outcome(np.array([drive.effort(it) for drive, it in zip(self._drives, tried, strict=True)]))
+        coming = bank.outcome(bank.efforts(tried))
         if trial.blind:
             over = bool(bank.signs[:, trial.actuator].any())
         else:
