@@ -32,13 +32,12 @@ Values = Annotated[tuple[StrictFloat, ...], Field(min_length=1), AfterValidator(
 
 
 class Limit(Section):
-    """Readings beyond which the safe outputs are applied."""
+    """Readings beyond which only outputs that push back are allowed."""
 
     min: StrictFloat | None = None
     max: StrictFloat | None = None
     margin: PositiveFloat | None = None  # how far back inside a reading must come
     patience: PositiveFloat | None = None  # seconds that a crossing may last without receding
-    wait: bool | None = None  # if the device starts outside, arm only once the limit is met
 
     @model_validator(mode="after")
     def _has_room(self) -> Self:

@@ -16,7 +16,7 @@ def board_name(rig: Rig) -> str:
 
 
 def board_limits(rig: Rig) -> list[Limit]:
-    return [Limit(it.index, it.sign, it.value, it.margin, it.waits) for it in bounds_of(rig)]
+    return [Limit(it.index, it.sign, it.value, it.margin, True) for it in bounds_of(rig)]
 
 
 def board_patience(rig: Rig) -> int:

@@ -88,8 +88,7 @@ def _describe(learned: Learned) -> dict[str, Any]:
         "actions": actions.values,
         "safe": actions.safe,
         "limits": [
-            {"sensor": it.name, "max" if it.sign > 0 else "min": it.value, "margin": it.margin, "wait": it.waits}
-            for it in bounds_of(rig)
+            {"sensor": it.name, "max" if it.sign > 0 else "min": it.value, "margin": it.margin} for it in bounds_of(rig)
         ],
         "filters": asdict(learned.function.filters),
         "tables": [

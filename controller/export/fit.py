@@ -1,7 +1,7 @@
 """Fitting a policy's tables into so many bytes, and measuring in closed loop what that costs."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,6 @@ import numpy as np
 
 from qloop.controller.export.packing import Packed, pack, size, widths
 from qloop.controller.export.program import Program, lower
-from qloop.controller.export.stall import add_stall_watches
 from qloop.controller.export.thinning import thin
 from qloop.controller.policy.frozen import stored_function
 from qloop.controller.policy.greedy import Greedy
@@ -19,7 +18,6 @@ from qloop.controller.results.evaluation.scores import compare, measure_of, scor
 from qloop.controller.results.evaluation.trials import Schedule, simulate
 from qloop.controller.rig.actions import Values
 from qloop.controller.rig.schema import Rig
-from qloop.controller.safety.symptoms import Habits
 from qloop.controller.store.reader import RunPath, RunReader
 from qloop.drivers.errors import InputError
 
@@ -37,7 +35,6 @@ class Learned:
     function: QFunction
     simulated: bool
     steps: int
-    habits: dict[str, Habits] = field(default_factory=dict)
     alone: bool = False  # it is for a board with no host
 
     @classmethod
@@ -46,15 +43,11 @@ class Learned:
             function = stored_function(reader)
         if not all(table.finite for table in function.tables):
             raise InputError(f"{run}: its table holds values that are not finite; check the cost, and learn again")
-        habits = {name: Habits(**it) for name, it in reader.facts.get("habits", {}).items()}
-        return cls(run, reader.rig, function, reader.facts["simulated"] is not False, reader.steps, habits)
+        return cls(run, reader.rig, function, reader.facts["simulated"] is not False, reader.steps)
 
     @cached_property
     def program(self) -> Program:
-        program = lower(self.rig, self.function)
-        if self.alone:
-            add_stall_watches(program, self.rig, self.habits)
-        return program
+        return lower(self.rig, self.function)
 
 
 def fit(learned: Learned, room: int | None, max_loss: float = MAX_LOSS) -> tuple[Packed, dict[str, Any]]:

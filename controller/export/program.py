@@ -122,12 +122,11 @@ def _limit(program: Program, bound: Bound) -> list[Step]:
     """`Bound.check`. A trip stops nothing here, but it leaves the limit crossed."""
     parts = ("begun", "met", "crossed", "first", "peak", "previous", "ticks", "growing")
     names = [f"_gate_{part}_{'max' if bound.sign > 0 else 'min'}_{bound.name}" for part in parts]
-    program.memory += names if bound.waits else names[2:]
-    begun, met, crossed, first, peak, previous, lasted, growing = names
+    program.memory += names[2:]
+    _, _, crossed, first, peak, previous, lasted, growing = names
     excess, inside = "_gate_excess", f"_gate_excess <= {-bound.margin!r}"
-    arming = When(f"not {met}", [(met, f"{inside} if {begun} else {excess} <= 0"), (begun, "1")])
     crossing = [(crossed, "1"), (first, excess), (peak, excess), (previous, excess), (lasted, "0"), (growing, "0")]
-    runaway = f"{growing} >= 3 and {excess} - {first} > {bound.runaway!r}"
+    runaway = f"{growing} >= 3 and {excess} - {first} > {10 * bound.margin!r}"
     receding = f"{excess} <= {peak} - {bound.margin / 2!r}" if bound.margin else "0"
     lasting: list[Step] = [
         (growing, f"{growing} + 1 if {excess} > {previous} else 0"),
@@ -141,11 +140,10 @@ def _limit(program: Program, bound: Bound) -> list[Step]:
     ]
     return [
         (excess, f"{bound.name} - {bound.value!r}" if bound.sign > 0 else f"{bound.value!r} - {bound.name}"),
-        *([arming] if bound.waits else []),
         When(
             crossed,
             [When(inside, [(crossed, "0")], lasting)],
-            [When(f"{excess} > 0" + (f" and {met}" if bound.waits else ""), crossing)],
+            [When(f"{excess} > 0", crossing)],
         ),
         When(crossed, [(OPEN, "0")]),
     ]

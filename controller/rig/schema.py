@@ -10,7 +10,16 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, StrictFloat, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    StrictFloat,
+    field_validator,
+    model_validator,
+)
 
 from qloop.controller.rig.bands import Floats, cheapest, is_band
 from qloop.controller.rig.expression import CHANGE, RESERVED, Expression, name_changes
@@ -49,7 +58,15 @@ class Sensor(SensorSpec):
     wrap: bool = False
     max_jump: PositiveFloat | None = None
     answer_within: PositiveFloat | Literal["never"] | None = None
-    driven_by: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_retired_keys(cls, table: Any) -> Any:
+        if isinstance(table, dict) and "driven_by" in table:
+            raise ValueError("driven_by is gone, since the twin finds which actuator moves which sensor; remove it")
+        if isinstance(table, dict) and isinstance(limit := table.get("limit"), dict) and "wait" in limit:
+            raise ValueError("limit.wait is gone, since outputs that push back are allowed past a limit; remove it")
+        return table
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -57,6 +74,13 @@ class Sensor(SensorSpec):
             raise ValueError("give one of range = [low, high], values = [...] or states = N")
         if self.wrap and self.discrete:
             raise ValueError("wrap needs a range")
+        low, high = self.ends
+        for key, value in (("min", self.limit.min), ("max", self.limit.max)) if self.limit else ():
+            if value is not None and not low - (self.span or 1) <= value <= high + (self.span or 1):
+                raise ValueError(
+                    f"limit.{key} = {value:g} is far outside the readings, {low:g} to {high:g}, so it would guard "
+                    "nothing; correct it, or widen the range"
+                )
         return self
 
     @property
@@ -86,6 +110,7 @@ class Actuator(ActuatorSpec):
     min_off: PositiveFloat | None = None
     max_step: PositiveFloat | None = None
     allow: str | None = None
+    changeover: dict[str, NonNegativeFloat] = Field(default_factory=dict)  # seconds that others must have been safe
 
     @model_validator(mode="after")
     def _reachable(self) -> Self:
@@ -216,9 +241,12 @@ class Rig(Section):
         if self.device.driver not in DRIVERS and not is_reference(self.device.driver):
             raise ValueError(f"device.driver: unknown driver; {suggest(self.device.driver, DRIVERS)}")
         check_keys(self.spec)
-        for name, sensor in self.sensors.items():
-            if sensor.driven_by not in (None, *self.actuators):
-                raise ValueError(f"sensors.{name}.driven_by: {suggest(str(sensor.driven_by), self.actuators)}")
+        for name, actuator in self.actuators.items():
+            others = [it for it in self.actuators if it != name]
+            for other in actuator.changeover.keys() - others:
+                raise ValueError(
+                    f"actuators.{name}.changeover: '{other}' is no other actuator; {suggest(other, others)}"
+                )
         for name, feature in self.state.items():
             if feature.bins and not feature.range and (feature.trend or (feature.value or name) not in self.names):
                 raise ValueError(f"state.{name}: give the range = [low, high] that its bins cover")

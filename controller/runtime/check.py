@@ -130,8 +130,9 @@ def _judge(rig: Rig, name: str, readings: list[float], summary: dict[str, Any]) 
     text = f"reads {reading:g} {sensor.unit}".rstrip() + (f", noise {noise:.2g}" if noise else ", steady")
     low, high = sensor.ends
     for bound in bounds_of(rig):
-        if bound.name == name and bound.excess(reading) > 0 and not bound.waits:
-            return Finding(name, "failed", f"{text}: past its limit of {bound.value:g}", f"let it settle, or {wiring}")
+        if bound.name == name and bound.excess(reading) > 0 and abs(reading - (low + high) / 2) <= sensor.span:
+            cure = f"a run will allow only outputs that bring it back; if the reading is wrong, {wiring}"
+            return Finding(name, "warning", f"{text}: past its limit of {bound.value:g}", cure)
     if not low <= reading <= high:
         verdict: Any = "warning" if low - sensor.span / 2 <= reading <= high + sensor.span / 2 else "failed"
         return Finding(name, verdict, f"{text}: outside {low:g} to {high:g}", f"widen its range, or {wiring}")

@@ -3,6 +3,7 @@
 import math
 import operator
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Mapping
 
@@ -15,8 +16,10 @@ from qloop.controller.rig.task import Task
 from qloop.controller.runtime.readiness import await_ready
 from qloop.controller.runtime.rest import await_rest
 from qloop.controller.runtime.ticker import Ticker
+from qloop.controller.safety import tick
 from qloop.controller.safety.gate import Gate
 from qloop.controller.safety.limits import require_limits
+from qloop.controller.safety.recall import TELEPORTED
 from qloop.controller.store.recorder import Recorder
 from qloop.controller.store.rows import LONG_GAP, Step
 from qloop.drivers.device import Device
@@ -32,13 +35,25 @@ class Loop:
     """
 
     def __init__(
-        self, rig: Rig, device: Device, recorder: Recorder, seed: int = 0, schedules: Schedules | None = None
+        self,
+        rig: Rig,
+        device: Device,
+        recorder: Recorder,
+        seed: int = 0,
+        schedules: Schedules | None = None,
+        gate: Gate | None = None,
     ) -> None:
+        """Schedules and a gate that are given carry on from an earlier loop."""
         if not device.simulated:
             require_limits(rig)
         self.rig, self.device, self.recorder = rig, device, recorder
         self.actions = Actions(rig)
-        self.gate = Gate(rig, self.actions, habits=recorder.habits, exact=device.simulated and bool(rig.environment))
+        self.gate = gate or Gate(rig, self.actions)
+        if device.simulated and rig.environment:
+            self.gate.take_as_exact()
+        if not device.clock.virtual:
+            self.gate.warm()
+        self.on_row: Callable[[bytes, int], None] | None = None  # is told each row, and the periods since the last
         self.task = Task(rig)
         self.setpoints = Setpoints(rig, seed, schedules, calendar(device.simulated))
         self.ticker = Ticker(device, rig.period, self._attend)
@@ -50,6 +65,9 @@ class Loop:
         self._realtime = not device.clock.virtual
         self._weighs_change = bool(rig.changed)
         self._offset = recorder.time - device.clock.now()
+        # The gate's clock is the calendar. A virtual one stands still between loops.
+        self._epoch = (time.time() if self._realtime else max(self.gate.time, 0.0)) - device.clock.now()
+        self._periods = 1  # from the last tick to this
         self._inputs: Values = ()  # the readings, and the setpoints from now on
         self._targets = self.setpoints.values
         self._first, self._linked = True, False  # what the next step will be
@@ -88,13 +106,17 @@ class Loop:
         past = readings + self._targets + gate.outputs
         self.ticks += 1
         if self.ticks >= self.setpoints.next_move:
-            believed = () if self._first or self.step.false_reading else self.step.values
-            self.setpoints.move(self.ticks, self.ticker.due, believed)
+            known = () if self._first or self.step.false_reading else self.step.values
+            self.setpoints.move(self.ticks, self.ticker.due, known)
         self._targets = self.setpoints.values
-        self._inputs = readings + self._targets
+        if not self._linked:
+            self._mind_the_gap()
+        gate.time = self.ticker.due + self._epoch
+        believed = gate.inspect(readings, self._targets, device.mask)
+        self._inputs = gate.readings + self._targets
         step = Step(self._inputs + gate.outputs)
         step.first, step.truncated = self._first, self._age >= task.steps or device.truncated
-        if gate.inspect(readings, self._targets, device.mask):
+        if believed:
             step.limited, step.linked = gate.limited, self._linked
             step.terminal = bool(device.terminated or (task.done and self._age and task.done(past)))
             self._first, self._linked = False, True
@@ -105,8 +127,10 @@ class Loop:
                 past += task.changes(past, self.step.values)
             step.cost = task.cost(past) if task.cost else -device.reward
             self.steps, self._spoilt = self.steps + 1, 0
-        if (step.limited and not self.step.limited) or (step.false_reading and not self.step.false_reading):
-            self.recorder.event("limit" if step.limited else "false reading", gate.remark)
+        if gate.found:
+            step.doubted = bool(gate.found & tick.DOUBTED)
+        if gate.news:
+            self.recorder.event(*gate.news.pop(0))
         self._age += 1
         self.step = step
         return step
@@ -124,7 +148,10 @@ class Loop:
             self._glitch(glitch)
         finally:
             head = (self.ticker.due + self._offset, step.flags, recorder.codes[allowed], step.cost)
-            recorder.rows.append(recorder.pack(*(head + self._inputs + gate.outputs)))
+            recorder.rows.append(row := recorder.pack(*(head + self._inputs + gate.outputs)))
+            if self.on_row:
+                self.on_row(row, self._periods)
+                self._periods = 1
         return outputs
 
     def reset(self) -> None:
@@ -173,6 +200,13 @@ class Loop:
                 self._linked = False
             return readings
         return None
+
+    def _mind_the_gap(self) -> None:
+        """Tell the gate how long it is since its last tick."""
+        seconds = self.ticker.due + self._epoch - self.gate.time
+        moved = seconds == math.inf or (self.device.simulated and self.rig.episode and not self._age)
+        self._periods = TELEPORTED if moved else max(0, round(seconds / self.rig.period))
+        self.gate.elapse(self._periods)
 
     def _attend(self) -> bool:
         while self._errands:

@@ -41,7 +41,7 @@ def await_ready(
             believed = gate.inspect(readings, setpoints)
             if gate.trip:
                 raise SafetyTrip(gate.trip)
-            yield readings if believed and not gate.limited else None
+            yield gate.readings if believed and not gate.limited else None
 
     if episode.ask and not device.simulated:
         question = Question(episode.ask)

@@ -5,20 +5,21 @@ import platform
 import sys
 import time
 from contextlib import ExitStack
-from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
 from qloop.controller.learning.bins import binned_state
 from qloop.controller.learning.methods import make_learner
 from qloop.controller.policy.agent import Agent
+from qloop.controller.policy.frozen import stored_witness
 from qloop.controller.policy.schedules import Schedules
 from qloop.controller.rig.schema import Rig
+from qloop.controller.runtime.keeper import TwinKeeper
 from qloop.controller.runtime.loop import Loop
 from qloop.controller.runtime.ramps import RampWatch
 from qloop.controller.runtime.snapshots import snapshot_of
 from qloop.controller.runtime.stored_twin import prior_for
-from qloop.controller.safety.symptoms import Habits
+from qloop.controller.safety.gate import Gate
 from qloop.controller.store.match import continued, differences, same_ends
 from qloop.controller.store.reader import RunPath, RunReader
 from qloop.controller.store.rows import Log
@@ -59,7 +60,12 @@ class Session(Closing):
         self._admit(device.simulated)
         self.learner.prepare(not device.clock.virtual)
         self._ramps.realtime = not device.clock.virtual
-        self.loop = Loop(self.rig, device, self.store, self.seed, self.schedules)
+        self.loop = Loop(self.rig, device, self.store, self.seed, self.schedules, self.gate)
+        if not self.store.facts["trip"]:
+            self.gate.clear()
+        if not (self.rig.finite or (self.gate.exact and not len(self.gate.guard.limits))):
+            self._keeper.prepare(not device.clock.virtual)
+            self.loop.on_row = self._keeper.take
         if self._mark[0] == math.inf:  # an earlier loop ended before it took the snapshot asked of it
             self.snapshot()
         return self.loop
@@ -87,6 +93,7 @@ class Session(Closing):
         self._absorbing = True
         self.store.extend(log, **facts)
         self.learner.absorb(log)
+        self._keeper.absorb(log)
         self._absorbing = False
 
     def adopt(self, run: RunPath) -> None:
@@ -108,7 +115,6 @@ class Session(Closing):
     def snapshot(self) -> None:
         """Save the learner and its policy. Call it between steps, on the loop's thread."""
         arrays = snapshot_of(self.learner)
-        self.store.put(habits={name: asdict(habits) for name, habits in self.store.habits.items()})
         self.store.put_snapshot(arrays, self.learner.describe())
         self._mark = (time.monotonic(), self.store.count, sum(array.nbytes for array in arrays.values()))
 
@@ -139,7 +145,6 @@ class Session(Closing):
                     f"{reader.path} was made with another rig: {'; '.join(changes[:3])}. Choose another --out, "
                     f"or relearn from its log: qloop learn RIG {reader.path} --out NEW"
                 )
-            self.store.habits = {name: Habits(**it) for name, it in reader.facts.get("habits", {}).items()}
             self.learner = make_learner(self.rig, self.seed)
             stack.callback(self.learner.close)
             # A schedule with other prices has other bins, which are filled again from the log.
@@ -151,6 +156,10 @@ class Session(Closing):
             reader.log(-1)  # and so must damage where new rows will go
             if learned < reader.rows:
                 self.learner.absorb(reader.log(max(0, learned - 1)))
+            self.gate = Gate(self.rig, self.learner.actions, bridges=self.rig.method != "twin")
+            self._keeper = TwinKeeper(self.gate, self.learner, self.store)
+            stack.callback(self._keeper.close)
+            self._keeper.resume(reader, None if changes else stored_witness(reader))
         if reader.damage:
             self.store.repair()
         self.learner.announce = self.store.event

@@ -1,64 +1,52 @@
-"""Telling a false reading from a true one: it is not finite, or it is a jump that the device cannot have made."""
+"""Telling a false reading from a true one: it is not finite, far outside its range, or an impossible jump."""
 
 import math
 
-from qloop.controller.rig.schema import Sensor
+import numpy as np
+from numpy.typing import NDArray
 
-SETTLING = 8  # readings before the largest step seen says anything about the next
+from qloop.controller.kernels.jit import kernel, portable
+from qloop.controller.model.estimator import around
+from qloop.controller.rig.schema import Sensor
+from qloop.controller.safety.guard import Record, Records, SensorRecord, records, sensor_record
+from qloop.controller.store.rows import Floats
+
+SETTLING = 8  # steps before the largest of them says anything about the next
 CONVINCED = 2.5  # three jumps close together show that the device does jump
 
 
-class ReadingCheck:
-    """Judges one continuous sensor.
-
-    The largest believable jump is the sensor's `max_jump` if the rig gives one. Otherwise it is learned: four
-    times the largest recent step, and at least a tenth of the range. A frozen policy does not learn, and
-    allows the whole range. Past a fixed bound, the third reading in a row that lies inside the range is believed.
-    """
-
-    def __init__(self, sensor: Sensor, learns: bool) -> None:
-        self._sensor = sensor
-        self._span = sensor.span
-        self._frozen = not learns
-        self._learns = learns and sensor.max_jump is None
-        self._bound = sensor.max_jump or (sensor.span / 2 if self._learns else sensor.span)
-        self._largest = self._doubt = 0.0
-        self._believed = 0
-        self.restart()
-
-    def restart(self) -> None:
-        self._last = self._suspect = math.nan
-        self._run = 0
-
-    def believe(self, reading: float) -> bool:
-        if not math.isfinite(reading):
+@portable
+def believe(s: Record, reading: float) -> bool:
+    """The largest believable jump is `max_jump`, or four times the largest recent step, or a tenth of the range."""
+    if not math.isfinite(reading):
+        return False
+    jump = abs(around(reading - s.last, s.turn)) if s.run else 0.0
+    usual = max(4 * s.largest, s.span / (10 if s.seen > SETTLING else 2))
+    if not s.low <= reading <= s.high and (s.run == 0 or jump > usual):
+        return False
+    leaps = jump > (s.max_jump if s.max_jump else usual)
+    if leaps:
+        # A failed sensor repeats one value, and that convinces nobody. But a first reading may be the false one.
+        if reading != s.suspect or s.lenient or s.run == 1:
+            s.jumps += 1
+        s.suspect = reading
+        if s.jumps < CONVINCED:
             return False
-        jump = reading - self._last
-        jump = abs(math.remainder(jump, self._span) if self._sensor.wrap else jump)
-        if jump > self._bound and not self._convinced(reading):
-            return False
-        if self._learns and self._run:
-            self._believed += 1
-            self._doubt *= 0.9
-            if self._run > 1 or jump <= self._bound:  # a false first reading teaches nothing about steps
-                self._largest = max(jump, 0.999 * self._largest)
-            self._bound = max(4 * self._largest, self._span / (10 if self._believed > SETTLING else 2))
-        elif not self._learns:
-            self._doubt = 0.0
-        self._last, self._suspect = reading, math.nan
-        self._run += 1
-        return True
+    if s.run > 1 or not leaps:
+        s.largest = max(jump, 0.999 * s.largest)
+    s.jumps = 0.0 if leaps or s.max_jump else 0.9 * s.jumps
+    s.last, s.suspect, s.seen, s.run = reading, math.nan, min(s.seen + 1, SETTLING + 1), min(s.run + 1, 2)
+    return True
 
-    def _convinced(self, reading: float) -> bool:
-        """Whether jumps have come often enough to be real. A failed sensor that repeats one value never does."""
-        low, high = self._sensor.ends
-        stuck, self._suspect = reading == self._suspect, reading
-        inside = low <= reading <= high
-        if not self._learns and not inside:
-            self._doubt = 0.0
-        elif not stuck or (inside and (self._frozen or self._sensor.limit is None or self._run == 1)):
-            self._doubt += 1
-        if self._doubt < CONVINCED:
-            return False
-        self._doubt = 0.0
-        return True
+
+def believable(sensor: Sensor, readings: Floats, needed: bool = True) -> NDArray[np.bool_]:
+    """Which of a logged series of readings a loop would have believed."""
+    believed = np.empty(len(readings), np.bool_)
+    _believe_all(records(SensorRecord, [sensor_record(sensor, needed)]), np.array(readings, np.float64), believed)
+    return believed
+
+
+@kernel
+def _believe_all(sensors: Records, readings: Floats, believed: NDArray[np.bool_]) -> None:
+    for i in range(len(readings)):
+        believed[i] = believe(sensors[0], readings[i])

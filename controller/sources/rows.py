@@ -8,8 +8,9 @@ from qloop.controller.policy.setpoints import Setpoints
 from qloop.controller.policy.track import values_along
 from qloop.controller.rig.expression import Expression
 from qloop.controller.rig.schema import Rig
+from qloop.controller.safety.guard import needed_sensors
 from qloop.controller.safety.limits import bounds_of
-from qloop.controller.safety.readings import ReadingCheck
+from qloop.controller.safety.readings import believable
 from qloop.controller.store.rows import FALSE_READING, FIRST, HEAD, LIMITED, LINKED, LONG_GAP, TERMINAL, Floats, Log
 from qloop.drivers.errors import InputError
 
@@ -91,7 +92,7 @@ def complete(log: Log, has_reward: bool = False) -> Log:
         raise InputError(f"{rig.name}: the cost is not finite at {log.time[~np.isfinite(log.cost)][0]:g} s in the log")
     for bound in bounds_of(rig):
         excess = bound.sign * (log.readings[:, bound.index] - bound.value)
-        flags[(excess > 0) & (np.maximum.accumulate(excess <= 0) | (not bound.waits))] |= LIMITED
+        flags[excess > 0] |= LIMITED
     log.data[:, 1] = flags
     return log
 
@@ -106,7 +107,7 @@ def _stretch(rig: Rig, time: Floats, samples: Mapping[str, Floats], bridge: floa
     for name, values in samples.items():
         good, sensor = np.isfinite(values), rig.sensors.get(name)
         if sensor and not sensor.discrete:
-            good = np.array(list(map(ReadingCheck(sensor, learns=True).believe, values.tolist())))
+            good = believable(sensor, values, name in needed_sensors(rig))
         if not good.any():
             known &= name in rig.setpoints
             continue

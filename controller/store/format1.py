@@ -21,7 +21,7 @@ RENAMED = {
 def facts(db: sqlite3.Connection, stored: dict[str, Any]) -> dict[str, Any]:
     """Without the keys that a rig no longer has."""
     for sensor in stored["rig"]["sensors"].values():
-        for table, key in ((sensor, "answer_within"), (sensor, "driven_by"), (sensor.get("limit") or {}, "wait")):
+        for table, key in ((sensor, "driven_by"), (sensor.get("limit") or {}, "wait")):
             table.pop(key, None)
     return stored | {"first": db.execute("SELECT coalesce(min(first), 0) FROM chunks").fetchone()[0]}
 

@@ -3,7 +3,6 @@
 import struct
 from collections import deque
 from collections.abc import MutableSequence
-from typing import Any
 
 import numpy as np
 
@@ -28,7 +27,6 @@ class Recorder:
         self.rows: MutableSequence[bytes] = [] if keep is None else deque(maxlen=keep)
         self.events: deque[tuple[str, str]] = deque(maxlen=1000)
         self.codes = Codes()
-        self.habits: dict[str, Any] = {}  # what one loop's gate leaves to the next
         self.time = 0.0  # the device time at which the next loop starts
 
     def event(self, kind: str, message: str) -> None:

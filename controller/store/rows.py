@@ -18,14 +18,16 @@ Floats = NDArray[np.float64]
 LINKED = 1  # one clean period after the row before
 TERMINAL = 2  # the task ended here, and nothing follows
 TRUNCATED = 4  # the episode ran out of time here; the task would have gone on
-LIMITED = 8  # past a limit: the gate applied the safe outputs
+LIMITED = 8  # past a limit: the gate allowed only outputs that push back
 FALSE_READING = 16  # not to be believed; neither this row nor the next is LINKED
 FIRST = 32  # earlier readings say nothing about this one: a new episode, or the end of a long gap
-_FLAGS = (LINKED, TERMINAL, TRUNCATED, LIMITED, FALSE_READING, FIRST)
+DOUBTED = 64  # a sensor is at odds with the twin, and has not yet passed the test of whether it answers
+_FLAGS = (LINKED, TERMINAL, TRUNCATED, LIMITED, FALSE_READING, FIRST, DOUBTED)
 
 # Who chose a row's outputs. A summary holds the place of a mode in this list, so add to its end.
 MODES = ("learn", "hold", "manual", "paused", "tripped", "imported")
 
+LEAD_IN = 60  # rows for which a sensor may have been failing before it was doubted
 LONG_GAP = 10  # missed ticks after which the history of readings is void
 
 HEAD = ("time", "flags", "allowed", "cost")  # the columns before the rig's signals
@@ -43,6 +45,7 @@ class Step:
     limited: bool = False
     false_reading: bool = False
     first: bool = False
+    doubted: bool = False
 
     @classmethod
     def from_flags(cls, values: Values, cost: float, flags: int) -> "Step":
@@ -62,6 +65,7 @@ class Step:
             | (self.limited and LIMITED)
             | (self.false_reading and FALSE_READING)
             | (self.first and FIRST)
+            | (self.doubted and DOUBTED)
         )
 
 
@@ -95,6 +99,18 @@ class Log:
     def in_mode(self, *modes: str) -> NDArray[np.bool_]:
         """Which rows were recorded in any of these modes. Those of no run count as "learn"."""
         return np.isin(np.zeros(len(self)) if self.modes is None else self.modes, list(map(MODES.index, modes)))
+
+    @property
+    def doubted(self) -> NDArray[np.bool_]:
+        """Which rows must teach no twin: those of a doubt that did not end in a passed test, and their lead-in."""
+        flagged, doubted = self.marked(DOUBTED), np.zeros(len(self), np.bool_)
+        if flagged.any():
+            first = self.marked(FIRST)
+            for start, stop in np.flatnonzero(np.diff(flagged, prepend=False, append=False)).reshape(-1, 2):
+                restarts = np.flatnonzero(first[start + 1 : stop + 1])  # it may have been mended at the last of them
+                if stop == len(self) or len(restarts):
+                    doubted[max(0, start - LEAD_IN) : stop if stop == len(self) else start + 1 + restarts[-1]] = True
+        return doubted
 
     @property
     def time(self) -> Floats:

@@ -61,7 +61,7 @@ class Correction:
     def learn(self, step: Step, outputs: Values) -> None:
         agent, trail = self._agent, self._trail
         here = Visit(int(self._lookup.corners[0][0][0]), self._actions.nearest(outputs))
-        if agent.flat_out or not step.linked:
+        if agent.flat_out or not step.linked or step.doubted:
             trail.clear()  # flat out, the errors dwarf those near rest, where the choice is close
         elif trail:
             self._judge(trail[-1].cell, step.cost)

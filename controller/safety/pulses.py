@@ -1,0 +1,183 @@
+"""The experiment that tells a load from a sensor that lies: does the reading follow pulses of drive?
+
+Pauses, in which the agent is free, take turns with pulses, in which one actuator is held below (or, if it is hardly
+in use, above) its mean over the pause. The *contrast* of a signal is the third difference of its means over four of
+these. That removes the slow course of a load, and leaves the zigzag. A pulse is answered if the reading's contrast is
+like the estimate's. It counts only if the estimate's has turned round since the one before, so no drift, not even
+that of a probe which is cooling in the air, can pass for an answer twice running.
+"""
+
+import math
+
+from qloop.controller.kernels.jit import portable
+from qloop.controller.safety.estimate import set_right
+from qloop.controller.safety.guard import TESTING, UNANSWERED, Guard, Record, clip, make_safe
+from qloop.controller.safety.witness import CONTRAST, DISPUTED, FAILED, ROUNDING, STILL, TRUSTED, Witness
+
+DECIDES = 3  # more answers than misses pass a sensor, and as many more misses fail it in that round
+ROUNDS = 2  # that it must fail. The second has pulses twice as long, in case the twin's timing was at fault
+WEAKEST, STRONGEST = 0.5, 3.0  # answer that is one, as a share of the twin's
+BEFORE = 4  # pulses and pauses that make the first contrast
+LONGEST_ROUND = 16  # pulses and pauses, after which an undecided round is begun again with longer ones
+LONGEST_HALF = 2000  # periods; twice that still fits a small board's int
+
+
+@portable
+def cross_examine(g: Guard, w: Witness) -> bool:
+    """Test the sensors that are in doubt, one after another. Returns whether any is at odds with the twin."""
+    test, doubted, disputed = w.test[0], -1, False
+    for j in range(len(g.actuators)):
+        a, effort = g.actuators[j], w.efforts[j]
+        effort.usual += (abs(a.output - a.safe) - effort.usual) / LONGEST_ROUND
+    if test.sensor >= 0 and test.clock >= 0:
+        _observe(g, w)
+    for s in range(len(w.checks)):
+        if w.checks[s].standing == FAILED:
+            make_safe(g, UNANSWERED)
+            g.status[0].trip, g.status[0].culprit, test.sensor = UNANSWERED, s, -1
+            return True
+        if w.checks[s].standing != TRUSTED and (doubted < 0 or s == test.sensor):
+            doubted = s
+        disputed = disputed or w.checks[s].standing == DISPUTED
+    if doubted != test.sensor:
+        test.sensor, test.actuator, test.failures, test.clock = doubted, -1, 0, -1
+    if doubted >= 0 and test.clock < 0:
+        _begin(g, w)
+    if doubted >= 0 and test.clock >= 0 and test.count % 2:
+        _pulse(g, w)
+    return disputed
+
+
+@portable
+def _begin(g: Guard, w: Witness) -> None:
+    """Begin a round, on the actuator that is doing the most for this sensor."""
+    test, best, chosen = w.test[0], 0.0, -1
+    for j in range(len(g.actuators)):
+        a, pulse = g.actuators[j], w.pulses[test.sensor * len(g.actuators) + j]
+        if pulse.half and (a.output != a.safe or not g.status[0].manual):
+            # With nothing in use, the strongest; after an undecided round, another if there is one.
+            merit = (w.efforts[j].usual + 0.01 * (a.high - a.low)) / (pulse.size * pulse.half)
+            merit *= 1e-6 if j == test.actuator and test.count >= LONGEST_ROUND else 1.0
+            if merit > best:
+                best, chosen = merit, j
+    if chosen < 0:
+        return
+    pulse = w.pulses[test.sensor * len(g.actuators) + chosen]
+    if chosen != test.actuator:
+        test.half, test.size = min(pulse.half * (1 + test.failures), LONGEST_HALF), pulse.size
+    test.actuator, test.clock, test.count, test.way = chosen, 0, 0, 0.0
+    for s in range(len(w.checks)):
+        c = w.checks[s]
+        c.score, c.sum_x, c.sum_y = 0, 0.0, 0.0
+    for j in range(len(g.actuators)):
+        w.efforts[j].total = 0.0
+
+
+@portable
+def _pulse(g: Guard, w: Witness) -> None:
+    """Hold the chosen actuator to its pulse, and the others from making up for it, as far as every rule allows."""
+    test = w.test[0]
+    for j in range(len(g.actuators)):
+        a, effort = g.actuators[j], w.efforts[j]
+        way = test.way * g.effects[test.sensor, test.actuator] * g.effects[test.sensor, j]
+        edge = (effort.owed - effort.total) / (2 * test.half - test.clock)  # so a relay gives the mean in the end
+        if j != test.actuator and not a.continuous:  # which has no need to err on the side of the pulse
+            edge -= way * a.gap / 2
+        if j != test.actuator or g.status[0].manual:  # nothing else is switched on
+            edge = min(edge, a.safe) if way > 0 else max(edge, a.safe)
+        edge = clip(edge, a.least, a.most)
+        if way > 0 and edge > a.least:
+            a.least, a.why_least = edge, TESTING
+        elif way < 0 and edge < a.most:
+            a.most, a.why_most = edge, TESTING
+
+
+@portable
+def _observe(g: Guard, w: Witness) -> None:
+    """Take in the period that has just ended."""
+    test = w.test[0]
+    test.clock += 1
+    for j in range(len(g.actuators)):
+        w.efforts[j].total += g.actuators[j].output
+    for s in range(len(w.checks)):
+        c = w.checks[s]
+        c.sum_x, c.sum_y = c.sum_x + c.estimate, c.sum_y + c.estimate + c.error
+        if test.clock == test.half:
+            c.xx, c.xy, c.yy, c.turn = 0.0, 0.0, 0.0, 0.0
+        if test.clock % test.half == 0:  # each half has its own contrast, so no lag can hide the zigzag from both
+            row = 4 * s + (0 if test.clock == test.half else 2)
+            before = w.differences[row, 3]
+            x, y = _contrast(w, row, c.sum_x / test.half), _contrast(w, row + 1, c.sum_y / test.half)
+            c.xx, c.xy, c.yy, c.turn = c.xx + x * x, c.xy + x * y, c.yy + y * y, c.turn + x * before
+            c.sum_x, c.sum_y = 0.0, 0.0
+    if test.clock == 2 * test.half:
+        test.clock, test.count = 0, test.count + 1
+        if test.count > BEFORE + len(w.estimator.flight) // (2 * test.half):
+            _judge(g, w)
+        _plan(g, w)
+
+
+@portable
+def _contrast(w: Witness, row: int, value: float) -> float:
+    for order in range(3):
+        before = w.differences[row, order]
+        w.differences[row, order] = value
+        value -= before
+    w.differences[row, 3] = value
+    return value
+
+
+@portable
+def _plan(g: Guard, w: Witness) -> None:
+    """At the end of a pause, set the pulse against what the agent did in it."""
+    test = w.test[0]
+    a, effort, length = g.actuators[test.actuator], w.efforts[test.actuator], 2 * test.half
+    if test.count % 2:
+        drive, two_way = effort.total / length - a.safe, a.low < a.safe < a.high
+        spare = abs(drive) >= w.pulses[test.sensor * len(g.actuators) + test.actuator].size
+        if spare or g.status[0].manual or (two_way and not test.way):
+            test.way = -1.0 if drive > 0 else 1.0
+        elif not two_way:
+            test.way = 1.0 if a.high > a.safe else -1.0
+    else:
+        test.moved = (
+            test.way * (effort.total - effort.owed) > -test.size * length / 2 or effort.total == a.safe * length
+        )
+    for j in range(len(g.actuators)):
+        w.efforts[j].owed, w.efforts[j].total = w.efforts[j].total, 0.0
+    effort.owed = clip(effort.owed + test.way * test.size * length, a.low * length, a.high * length)
+
+
+@portable
+def _judge(g: Guard, w: Witness) -> None:
+    """Score the last pulse or pause for every sensor, and draw the conclusion for the one under test."""
+    test = w.test[0]
+    c, a, score = w.checks[test.sensor], g.actuators[test.actuator], w.checks[test.sensor].score
+    for s in range(len(w.checks)):
+        w.checks[s].score += _answer(w.checks[s], test.half) if test.free else -int(test.moved)
+    if c.score <= score:
+        test.size = min(2 * test.size, a.high - a.low)
+    if c.score >= DECIDES:
+        set_right(w)
+        for s in range(len(w.checks)):
+            other = w.checks[s]
+            if other.score >= DECIDES - 1:
+                other.standing, other.above, other.below = TRUSTED, other.error, other.error
+    elif c.score <= -DECIDES or test.count >= LONGEST_ROUND:
+        if c.score <= -DECIDES:  # one that has not stirred at all needs no second round
+            test.failures += ROUNDS if c.still >= 2 * test.half * test.count and c.standing != STILL else 1
+        longest = 4 * w.pulses[test.sensor * len(g.actuators) + test.actuator].half
+        test.half, test.clock = min(2 * test.half, longest, LONGEST_HALF), -1
+        if test.failures >= ROUNDS:
+            c.standing = FAILED
+
+
+@portable
+def _answer(c: Record, half: int) -> int:
+    """1 if the reading followed the estimate, -1 if it did not, and 0 if there is no telling."""
+    least = c.noise * max(CONTRAST / math.sqrt(half), ROUNDING)
+    if not (c.turn < 0 and c.xx > least * least):
+        return 0
+    if c.xy < WEAKEST * c.xx:
+        return -1
+    return 1 if c.xy < STRONGEST * c.xx and 2 * c.xy * c.xy > c.xx * c.yy else 0  # and within 45° of it in phase
