@@ -74,13 +74,6 @@ class Sensor(SensorSpec):
             raise ValueError("give one of range = [low, high], values = [...] or states = N")
         if self.wrap and self.discrete:
             raise ValueError("wrap needs a range")
-        low, high = self.ends
-        for key, value in (("min", self.limit.min), ("max", self.limit.max)) if self.limit else ():
-            if value is not None and not low - (self.span or 1) <= value <= high + (self.span or 1):
-                raise ValueError(
-                    f"limit.{key} = {value:g} is far outside the readings, {low:g} to {high:g}, so it would guard "
-                    "nothing; correct it, or widen the range"
-                )
         return self
 
     @property

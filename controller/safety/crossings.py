@@ -28,7 +28,7 @@ def keep_limit(g: Guard, b: int) -> bool:
         trip = _persist(limit, excess)
         if trip:
             g.status[0].trip, g.status[0].culprit = trip, b
-    return True
+    return bool(limit.crossed)
 
 
 @portable
