@@ -51,7 +51,7 @@ class Lookahead(Agent):
         self._decide = bound(decide, self.estimator, self.riccati, self.choice, self._actions.mask(1))
         self.rollout = rollout = make_rollout(rig, function.twin, function.value) if function.value else None
         if rollout:
-            self.set_out = bound(set_out, rollout, self.riccati.origin, self._setpoints)
+            self._set_out = bound(set_out, rollout, self.riccati.origin, self._setpoints)
             self._least_q = bound(least_q, rollout, self.choice, self._actions.mask(1))
         self.far = False  # whether the table of V made the last decision, and not the regulator
         self._first = True
@@ -96,7 +96,7 @@ class Lookahead(Agent):
         if shift:
             ahead += shift
         rollout, mask = self.rollout, self._actions.mask(allowed)
-        self.far = bool(rollout and self.set_out(rollout, self.riccati.origin, ahead[0]) > rollout.handover)
+        self.far = bool(rollout and self._set_out(rollout, self.riccati.origin, ahead[0]) > rollout.handover)
         if rollout and self.far:
             action = self._least_q(rollout, self.choice, mask)
         else:
@@ -109,6 +109,8 @@ class Lookahead(Agent):
     @property
     def flat_out(self) -> bool:
         """Whether the best outputs are all at their bounds."""
+        if self.far:
+            return bool(np.all((self.choice.outputs == self.riccati.low) | (self.choice.outputs == self.riccati.high)))
         return bool(self.riccati.slope.all())
 
     def successor(self, outputs: Values) -> Floats:
@@ -125,8 +127,11 @@ class Lookahead(Agent):
 
     def _value(self, origin: Floats) -> float:
         riccati, (spare, choice) = self.riccati, self._spares
-        spare.path[:], spare.gains[:], spare.origin[:] = riccati.path, riccati.gains, origin
-        self._decide(self.estimator, spare, choice, self._actions.mask(1))
+        if self.rollout and self.far:
+            choice.value[0] = self._set_out(self.rollout, origin, riccati.ahead[0])
+        else:
+            spare.path[:], spare.gains[:], spare.origin[:] = riccati.path, riccati.gains, origin
+            self._decide(self.estimator, spare, choice, self._actions.mask(1))
         run(self.estimator.read, origin, spare.values)
         spare.values[len(self._readings) : -2 * len(self._outputs)] = riccati.ahead[0]
         run(spare.cost, spare.values, spare.result)

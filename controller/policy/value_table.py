@@ -27,7 +27,6 @@ class ValueTable:
     discount: float  # of a period
     stake: float  # the charge for a period at a limit, and for each spacing beyond the end of a ruler
     handover: float = -math.inf  # where V is below this, the regulator decides
-    promise: float = math.inf  # what it cost on the twin that it was worked out for
 
     def to_data(self) -> dict[str, Any]:
         """All but `values`."""

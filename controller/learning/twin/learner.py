@@ -8,8 +8,8 @@ import numpy as np
 
 from qloop.controller.learning.learner import Learner
 from qloop.controller.learning.twin.correction import Correction
-from qloop.controller.learning.twin.explore import Explorer
 from qloop.controller.learning.twin.history import History
+from qloop.controller.learning.twin.mechanics.explore import MechanismExplorer
 from qloop.controller.learning.twin.planner import Planner, Swap
 from qloop.controller.model.twin import Twin
 from qloop.controller.policy.greedy import Greedy
@@ -34,7 +34,7 @@ class TwinLearner(Learner):
         super().__init__(rig, seed)
         # A device that sets its own task may hide its prize far from where it starts.
         self.default_steps = 720 if rig.cost_expression else 6000
-        self.explorer = Explorer(rig, seed)
+        self.explorer = MechanismExplorer(rig, seed)
         self._history = History(rig, WINDOW)
         self._agent: Greedy | Lookahead | None = None  # in control
         self._correction: Correction | None = None

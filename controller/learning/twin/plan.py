@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 
 from qloop.controller.learning.twin.identify import identify
+from qloop.controller.learning.twin.mechanics.journey import Journeys, Played
+from qloop.controller.learning.twin.mechanics.reach import with_table
+from qloop.controller.learning.twin.mechanics.task import with_task
 from qloop.controller.learning.twin.regulator import design
 from qloop.controller.learning.twin.rehearsal import Outcome, Rehearsal
 from qloop.controller.model.estimator import make_estimator, start
@@ -37,14 +40,22 @@ def plan(log: Log, incumbent: Twin | None, in_force: QFunction | None, prior: Tw
     """The same arguments give the same plan."""
     rig, found = log.rig, identify(log, incumbent, prior)
     twin, facts = found.twin, {"error": found.error, "notes": found.notes}
+    if twin and twin.form == "mechanics":
+        twin = with_task(twin, log, incumbent)
     if twin is None or (twin is incumbent and in_force is not None and in_force.twin is not None):
         return Plan(twin, None, facts)
     cost = rig.cost_expression.text if rig.cost_expression else twin.cost
+    if cost is None:  # only the device knows the task, and this form of twin has not learned it
+        return Plan(twin, None, facts)
     setpoints = np.array([_usual(rig, log, name) for name in rig.setpoints])
     regulator = design(rig, twin, str(cost), _latest_point(log, twin), setpoints)
     challenger = QFunction(Filters(), (), twin, regulator)
+    rehearsal: Rehearsal | Journeys = Rehearsal(rig, twin, regulator.cost, np.array(regulator.rest), setpoints)
+    if twin.form == "mechanics":
+        journeys = Journeys(log, challenger)
+        challenger = with_table(journeys, in_force)
+        rehearsal = journeys if challenger.value or (in_force and in_force.value) else rehearsal
     function: QFunction | None = challenger
-    rehearsal = Rehearsal(rig, twin, regulator.cost, np.array(regulator.rest), setpoints)
     outcome = rehearsal.play(agent_of(rig, challenger))
     if in_force is not None:
         theirs = rehearsal.play(agent_of(rig, in_force))
@@ -71,7 +82,7 @@ def _latest_point(log: Log, twin: Twin) -> Floats:
     return estimator.point
 
 
-def _verdict(rig: Rig, twin: Twin, outcome: Outcome, idle: Outcome) -> list[str]:
+def _verdict(rig: Rig, twin: Twin, outcome: Outcome | Played, idle: Outcome | Played) -> list[str]:
     """What is wrong with a policy, and the likely cause."""
     if outcome.cost >= idle.cost:
         unmoved = [name for name in twin.inputs if rig.cost_expression and name in rig.cost_expression.names]

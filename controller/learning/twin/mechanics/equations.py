@@ -70,12 +70,13 @@ def make_twin(form: Form, motion: Motion, noises: Noises) -> Twin:
             first = f"atan2({joint.sensors[1]}, {first})"
         if joint.speed:
             readings[joint.speed] = Reading(f"{v} / {joint.tick!r}", noise[joint.speed])
-        held, fastest = form.held(q, f"_p{j}"), float(np.nanmax(np.abs(motion.speed[:, j])))
-        stopped = f"_n{j}" if held == f"_p{j}" else f"_n{j} * ({held} == _p{j})"
+        fastest = float(np.nanmax(np.abs(motion.speed[:, j])))
         known = f"{joint.tick!r} * {joint.speed}" if joint.speed else "0"
         push = float(np.nanmean(np.abs(motion.acceleration[:, j])))
-        positions.append(State(q, first, held, joint.span, 10 * noise[joint.sensors[0]], drifts[j], turn=joint.turn))
-        speeds.append(State(v, known, stopped, fastest, fastest / 2, drifts[count + j]))
+        positions.append(
+            State(q, first, f"_p{j}", joint.span, 10 * noise[joint.sensors[0]], drifts[j], turn=joint.turn)
+        )
+        speeds.append(State(v, known, f"_n{j}", fastest, fastest / 2, drifts[count + j]))
         loads.append(State(load, "0", load, push, drifts[count + j], drifts[2 * count + j], load=True))
     drives = [
         State(f"_drive{k}", repr(it.safe), f"{name} + (_drive{k} - {name}) * _left", float(np.ptp(it.levels)), 0.0, 0.0)

@@ -92,12 +92,17 @@ class Form:
         # The determinant of two links' mass matrix. It is never near zero.
         yield "_inertia", "1" if self.coupled is None else f"1 - min(_coupling, 0.95) * _cos{self.coupled}**2"
 
+    def gain(self, j: int, k: int) -> float:
+        """The part of what output k does to joint j that is the same at every position."""
+        term = (f"_u{k}",)
+        return self.parameters[f"_c{j}_{self.terms[j].index(term)}"] if term in self.terms[j] else 0.0
+
     def friction(self, j: int) -> list[str]:
         """The weights of joint j's terms that hold the sign of a speed."""
         return [f"_c{j}_{i}" for i, term in enumerate(self.terms[j]) if _rubs(term) is not None]
 
     def step(self) -> Iterator[Assignment]:
-        """Leaves the next positions in `_p` and the next speeds in `_n`, but for the end stops."""
+        """Leaves the next positions in `_p` and the next speeds in `_n`."""
         count, h = range(len(self.joints)), 1 / self.substeps
         for k, name in enumerate(self.rig.actuators):
             if self.lagging:
@@ -116,6 +121,25 @@ class Form:
             for j in count:
                 yield f"_n{j}", self.held(f"_v{j}", f"_n{j} + {h!r} * _a{j}")
                 yield f"_p{j}", f"_p{j} + {h!r} * _late * _n{j}"
+        yield from self._stop()
+
+    def _stop(self) -> Iterator[Assignment]:
+        """A stop takes a joint's speed away. The blow shakes the other joint as a push of this one's motor would."""
+        count = range(len(self.joints))
+        for k in count:
+            if (held := self.held(f"_q{k}", f"_p{k}")) == f"_p{k}":
+                continue
+            yield "_blow", f"-_n{k} * ({held} != _p{k})"
+            yield from ((f"_p{k}", held), (f"_n{k}", f"_n{k} + _blow"))
+            pushes = [self._pushes(j) for j in count]
+            if ("_u0",) in self.terms[k]:
+                yield from ((f"_n{j}", f"_n{j} + _blow * {pushes[j]} / {pushes[k]}") for j in count if j != k)
+
+    def _pushes(self, j: int) -> str:
+        """What a unit of the first output does to joint j."""
+        driven = [(i, term) for i, term in enumerate(self.terms[j]) if term.count("_u0") == 1]
+        products = [" * ".join((f"_c{j}_{i}", *term[:-1])) for i, term in driven]
+        return f"({' + '.join(products) or 0})"
 
     def held(self, state: str, value: str) -> str:
         """A value, kept within the state's stops."""

@@ -22,6 +22,7 @@ from qloop.controller.store.rows import Floats
 
 DELAYS = (0, 1, 2)
 LAGS = (0.0, 0.6, 1.5, 4.0)  # in periods; the refinement finds what lies between
+FRACTIONS = (0.2, 0.35, 0.6, 0.7, 0.85, 1.0)
 COUPLINGS = (0.2, 0.4, 0.6, 0.8)
 WIDTHS = (1, 3, 5, 9, 15)  # of the filter, in periods
 CLEAR = 0.05  # the filter is the narrowest that brings the noise down to this share of the accelerations
@@ -44,7 +45,7 @@ def regress(motion: Motion) -> Regression | None:
     best = problem.fit(problem.plainest())
     if best is None:
         return None
-    for alternatives in (problem.timings, problem.shapes, problem.couplings):
+    for alternatives in (problem.timings, problem.fractions, problem.shapes, problem.couplings):
         fits = [problem.fit(form) for form in alternatives(best.form)]
         best = min(best, *filter(None, fits), best, key=lambda it: it.score)
         if alternatives == problem.shapes and not problem.explained(best):
@@ -77,6 +78,11 @@ class _Problem:
             for lag in LAGS[not delay :]:
                 yield replace(form, delay=delay, parameters={**form.parameters, **({"_lag": lag} if lag else {})})
 
+    def fractions(self, form: Form) -> Iterator[Form]:
+        """Where speeds are hidden, `_late` also stands for a latency of a part of a period."""
+        for late in () if any(joint.speed for joint in self.joints) else FRACTIONS:
+            yield replace(form, parameters={**form.parameters, "_late": late})
+
     def shapes(self, form: Form) -> Iterator[Form]:
         for j, joint in enumerate(self.joints):
             if joint.turn:
@@ -103,7 +109,7 @@ class _Problem:
         smooth = self._smooth(self._columns(form, candidates), self.width)
         fits: list[Sparse] = []
         for j in range(len(self.joints)):
-            columns = self._aligned(smooth, j)
+            columns = self._aligned(form, smooth, j)
             rows = np.isfinite(columns[:, 0] + self.targets[:, j]) & self.moving[:, j]
             if rows.sum() < FEWEST_ROWS:
                 return None
@@ -126,7 +132,7 @@ class _Problem:
         form, motion, stops = found.form, self.motion, {}
         for (j, side), touching in self.touching.items():
             weights = [form.parameters[f"_c{j}_{i}"] for i in range(len(form.terms[j]))]
-            forces = self._aligned(self._columns(form, form.terms[j], every=True) @ weights, j)
+            forces = self._aligned(form, self._columns(form, form.terms[j], every=True) @ weights, j)
             missed = motion.acceleration[:, j] - forces
             doubt = 10 * np.nanmedian(np.abs(missed[~self.spoilt])) + np.nanmedian(np.abs(self.targets[:, j])) / 2
             if (-side * missed[touching] > doubt).any():
@@ -142,7 +148,9 @@ class _Problem:
         motion, values = self.motion, dict[str, float | Floats](form.parameters)
         for j, joint in enumerate(self.joints):
             step, speed = motion.step[:, j], motion.speed[:, j]
-            values[f"_p{j}"] = motion.position[:, j] + (step / 2 if form.midpoint else (1 - joint.late) * speed)
+            values[f"_p{j}"] = motion.position[:, j] + (1 - form.parameters["_late"]) * (
+                step if form.midpoint else speed
+            )
             values[f"_w{j}"] = step if form.midpoint else speed
             values[f"_s{j}"] = np.clip(step / (4 * motion.noise[j]), -1, 1)
         acting = motion.acting(form.delay, form.parameters.get("_lag", 0.0))
@@ -153,9 +161,10 @@ class _Problem:
         products = [reduce(np.multiply, (values[name] for name in term), unit) for term in terms]
         return np.reshape(products, (len(terms), len(unit))).T
 
-    def _aligned(self, columns: Floats, j: int) -> Floats:
+    def _aligned(self, form: Form, columns: Floats, j: int) -> Floats:
         """A second difference of positions is the mean acceleration of two periods."""
-        return columns if self.joints[j].speed else (columns + np.roll(columns, 1, axis=0)) / 2
+        late = form.parameters["_late"]
+        return columns if self.joints[j].speed else late * columns + (1 - late) * np.roll(columns, 1, axis=0)
 
     def _rate(self, form: Form, j: int) -> float:
         """The wave along a joint that best explains its acceleration, with from a third of a turn to five seen."""
@@ -164,7 +173,7 @@ class _Problem:
 
         def misfit(rate: float) -> float:
             waves = [base[:, :2] * wave(rate * place)[:, None] for wave in (np.sin, np.cos)]
-            columns = self._aligned(self._smooth(np.hstack([base, *waves]), self.width), j)
+            columns = self._aligned(form, self._smooth(np.hstack([base, *waves]), self.width), j)
             rows = np.isfinite(columns[:, 0] + target)
             return float(np.abs(columns[rows] @ np.linalg.lstsq(columns[rows], target[rows])[0] - target[rows]).sum())
 

@@ -1,0 +1,133 @@
+"""Playing a mechanism's task on its twin, from where its episodes start. It also finds the task's scales."""
+
+import math
+from collections import deque
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from qloop.controller.kernels.native import compiled, run
+from qloop.controller.learning.twin.mechanics.form import Form
+from qloop.controller.model.estimator import make_estimator, start
+from qloop.controller.policy.agent import Agent
+from qloop.controller.policy.lookahead import Lookahead
+from qloop.controller.policy.qfunction import QFunction
+from qloop.controller.policy.trip import trip_names, trip_program
+from qloop.controller.policy.value_table import ValueTable
+from qloop.controller.rig.actions import Actions
+from qloop.controller.store.rows import FALSE_READING, FIRST, Floats, Log
+
+STARTS = 3  # of the latest episodes
+SAMPLES = 200  # positions at which the forces and the cost are looked at
+CROSSINGS = 6  # the horizon, in times that the slowest joint takes to cross its range
+SHORTEST = 100  # periods of horizon
+RUNAWAY = 20  # times the expected speeds: the twin is far outside what it was fitted to
+STAKE = 3.0  # times all that the cost can vary by
+SETTLED = 0.02  # of that: how near the least the cost must end, for a policy to have got there
+DETOUR = 0.05  # likewise: a rise in the cost that is a swing, and not an overshoot
+
+
+class Played(NamedTuple):
+    cost: float  # of a period: the discounted mean
+    movement: float  # of the outputs in a period, as a share of their ranges
+    direct: bool  # whether it went straight to the goal from every one, and stayed
+    path: Floats  # the trips
+
+
+class Journeys:
+    """`function` has the twin, and its regulator."""
+
+    def __init__(self, log: Log, function: QFunction) -> None:
+        assert function.twin and function.regulator
+        self.rig, self.twin, self.function = rig, twin, _ = log.rig, function.twin, function
+        self.joints = sum(state.load for state in twin.states)
+        self.drives = np.arange(3 * self.joints, len(twin.states))
+        self.ends = [(joint.low, joint.low + joint.span) for joint in Form.of(rig, twin).joints]
+        self._actions, self._estimator = Actions(rig), make_estimator(rig, twin)
+        self._outputs = slice(len(twin.point) - len(rig.actuators), len(twin.point))
+        self.goal = self._trip(np.array(function.regulator.rest))
+        self.blank = ValueTable((), np.zeros(0, np.float32), function.regulator.cost, 1, 1.0, 0.0)
+        self._period = compiled(trip_program(rig, twin, self.blank))
+        pushes, costs = self._sample()
+        spans = np.ptp(self.ends, axis=1)
+        seen = [state.scale for state in twin.states[self.joints : 2 * self.joints]]
+        self.speeds = np.maximum(np.sqrt(spans * pushes), seen)  # what a typical push gives over half the range
+        self.horizon = int(np.clip(CROSSINGS * np.sqrt(spans / pushes).max(), SHORTEST, 20 * SHORTEST))
+        self._least, self._spread = float(costs.min()), float(np.ptp(costs))
+        discount = 1 - 1 / self.horizon if rig.learning.discount is None else rig.learning.discount
+        stake = STAKE * (self._spread or abs(self._least) or 1.0)
+        self.blank = replace(self.blank, discount=discount, stake=stake)
+        self._period = compiled(trip_program(rig, twin, self.blank))
+        self._starts = self._first_trips(log)
+
+    def play_with(self, table: ValueTable | None) -> Played:
+        """With this table beside the regulator."""
+        return self.play(Lookahead(self.rig, replace(self.function, value=table)))
+
+    def play(self, agent: Agent) -> Played:
+        n, p, noise = len(self.twin.states), len(self.rig.sensors), self._estimator.noise
+        noises = np.random.default_rng(0).standard_normal((2 * self.horizon, p)) * noise
+        total, direct, paths = 0.0, True, []
+        for first in self._starts:
+            trip, path = first.copy(), []
+            outputs = tuple(self._estimator.safe.tolist())
+            flight, setpoints = deque([outputs] * self.twin.delay), trip[len(trip) - 2 - len(self.rig.setpoints) : -2]
+            agent.restart()
+            while len(path) < len(noises) and trip[-1] > 0:
+                readings = trip[n : n + p] + noises[len(path)]
+                outputs = agent.choose((*readings, *setpoints, *outputs), self._actions.all)
+                flight.append(outputs)
+                trip[self._outputs] = flight.popleft()
+                run(self._period, trip, trip)
+                if not np.all(np.abs(trip[self.joints : 2 * self.joints]) < RUNAWAY * self.speeds):
+                    return Played(math.inf, 0.0, False, np.array([*paths, first]))
+                path.append(trip.copy())
+            direct &= bool(trip[-1] > 0) and self._falls(np.array([first, *path]))
+            total, paths = total + trip[-2], paths + path
+        cost, trips = np.nan_to_num(total, nan=math.inf) / len(self._starts) / self.horizon, np.array(paths)
+        moves = np.abs(np.diff(trips[:, self._outputs], axis=0)) / (np.ptp(self._actions.values, axis=0) + 1e-300)
+        return Played(float(cost), float(moves.max(axis=1).sum() / len(trips)), direct, trips)
+
+    def _falls(self, path: Floats) -> bool:
+        """Whether the cost of a period falls to the least there is, and never rises much on the way."""
+        costs = np.diff(path[:, -2]) / path[:-1, -1]
+        rise = (costs - np.minimum.accumulate(costs)).max()
+        return bool(max(rise / DETOUR, (costs[-self.horizon // 2 :].mean() - self._least) / SETTLED) < self._spread)
+
+    def _trip(self, point: Floats) -> Floats:
+        """From a point of the twin, with no loads."""
+        assert self.function.regulator
+        trip = np.r_[point, self._estimator.safe, self.function.regulator.setpoints, 0.0, 1.0]
+        trip[2 * self.joints : 3 * self.joints] = 0.0
+        assert len(trip) == len(trip_names(self.rig, self.twin))
+        return trip
+
+    def _sample(self) -> tuple[Floats, Floats]:
+        """Each joint's mean acceleration from rest, and the costs, at the goal and at random positions."""
+        random, count = np.random.default_rng(0), self.joints
+        trips = np.tile(self.goal, (SAMPLES, 1))
+        trips[:, count : 2 * count] = 0.0
+        trips[1:, :count] = random.uniform(*np.transpose(self.ends), (SAMPLES - 1, count))
+        trips[1:, self._outputs] = random.choice(self._actions.values, SAMPLES - 1)
+        trips[:, self.drives] = trips[:, self._outputs][:, : len(self.drives)]
+        for trip in trips:
+            run(self._period, trip, trip)
+        going = trips[:, -1] > 0
+        pushes = np.nanmean(np.abs(trips[:, count : 2 * count]), axis=0) + 1e-300
+        return pushes, np.nan_to_num(trips[going | ~going.any(), -2])
+
+    def _first_trips(self, log: Log) -> list[Floats]:
+        """Where episodes have begun; and where the mechanism ends up when it is let go, unless that ends the task."""
+        trips = []
+        for readings in log.readings[log.marked(FIRST) & ~log.marked(FALSE_READING)][-STARTS:]:
+            start(self._estimator, np.array(readings))
+            trips.append(self._trip(self._estimator.point))
+        fallen, speeds = self.goal.copy(), slice(self.joints, 2 * self.joints)
+        fallen[speeds], fallen[self._outputs] = self.speeds / 10, self._estimator.safe
+        for _ in range(3 * self.horizon):
+            run(self._period, fallen, fallen)
+            fallen[speeds] *= 1 - CROSSINGS / self.horizon
+        if fallen[-1] > 0 and np.isfinite(fallen).all():
+            trips = [*trips[1 - STARTS :], self._trip(fallen[: len(self.twin.point)])]
+        return trips or [self.goal]

@@ -1,0 +1,30 @@
+"""Giving a policy a table of V, where its regulator cannot go straight to the goal."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from qloop.controller.learning.twin.mechanics.journey import Journeys
+from qloop.controller.learning.twin.mechanics.table import solve, still_fits
+from qloop.controller.policy.qfunction import QFunction
+
+HANDOVERS = (0.3, 0.1, 0.03, 0.01)  # shares of the way from the least V to the median
+WORSE = 0.1  # of the cost: a table that is nearly as good is kept, since it knows the way from every state
+TIE = 0.01  # of the cost: within it the regulator is preferred, for its smooth outputs and its lack of steady error
+
+
+def with_table(journeys: Journeys, in_force: QFunction | None) -> QFunction:
+    """The journeys' policy, with a table if that makes it cheaper on the twin."""
+    alone = journeys.play_with(None)
+    if alone.direct:
+        return journeys.function
+    kept = in_force.value if in_force and still_fits(journeys, in_force) else None
+    table = kept or solve(journeys)
+    least, usual = float(table.values.min()), float(np.median(table.values))
+    tables = [replace(table, handover=it) for it in (*(least + it * (usual - least) for it in HANDOVERS), -math.inf)]
+    costs = np.array([journeys.play_with(it).cost for it in tables])
+    best = float(costs.min())
+    if best > alone.cost + WORSE * abs(alone.cost):
+        return journeys.function
+    return replace(journeys.function, value=tables[int(np.argmax(costs <= best + TIE * abs(best)))])
