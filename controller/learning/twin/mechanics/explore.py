@@ -104,7 +104,7 @@ class MechanismExplorer(Explorer):
         return tuple(self._dice.uniform(*it.range) if it.range else self._dice.choice(it.levels) for it in actuators)
 
     def _pump(self, speeds: list[float]) -> Values:
-        """Push along the motion. That feeds in energy as fast as can be, and so finds states that chance never would."""
+        """Push along the motion. That feeds in energy as fast as can be, and so finds what chance would not."""
         assert self._form
         outputs = []
         for k, actuator in enumerate(self._rig.actuators.values()):

@@ -146,7 +146,7 @@ class _Problem:
     def _columns(self, form: Form, terms: list[Term] | tuple[Term, ...], every: bool = False) -> Floats:
         """The terms' values in each period; NaN where a stop may have acted, unless `every`."""
         motion, values = self.motion, dict[str, float | Floats](form.parameters)
-        for j, joint in enumerate(self.joints):
+        for j in range(len(self.joints)):
             step, speed = motion.step[:, j], motion.speed[:, j]
             values[f"_p{j}"] = motion.position[:, j] + (1 - form.parameters["_late"]) * (
                 step if form.midpoint else speed

@@ -20,9 +20,7 @@ FEWEST_NODES, MOST_NODES = 5, 121  # on one ruler
 SETPOINT_NODES = 9
 STRAIGHTEST = 0.05  # of the sharpest bend: a sketch is too coarse to be believed about less
 UNMOVED = 0.15  # spacings: a change in a transition that interpolation would blur anyway
-STRIDE = K(
-    "STRIDE", 2.5
-)  # spacings that a typical transition should cover, or interpolation would blur all that it does
+STRIDE = 2.5  # spacings that a typical transition should cover, or interpolation would blur all that it does
 ROOM = 1.3  # times the fastest that the policy goes
 
 
