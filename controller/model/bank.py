@@ -87,8 +87,7 @@ class Bank:
         self._moments = np.zeros((candidates, actuators + OWN, sensors))
         self._squares = np.zeros((candidates, sensors))
         self._fit = np.zeros_like(self._moments)
-        self._gains = np.zeros((candidates, actuators, sensors))  # those that are clear, and 0 for the rest
-        self._answered = np.zeros((actuators, sensors), bool)
+        self._gains = np.zeros((candidates, actuators, sensors))  # 0 where noise could explain one
         self._plausible = np.zeros((candidates, sensors), bool)
         self._best = np.zeros(sensors, int)
         self._weight, self._due, self.count = 0.0, 0, 0
@@ -162,7 +161,8 @@ class Bank:
     def room(self, low: Floats, high: Floats) -> Floats:
         """For each actuator, the least and the most effort by which no plausible candidate takes a reading past these.
 
-        That is over the next period, with all safe from then on. It is never closed to no effort, or to pushing back.
+        That is over the next period, with all safe from then on. It is never closed to no effort or to pushing back,
+        nor, for an actuator that has yet to answer, to the smallest pulse, which is the only way to find out.
         """
         candidates, sensors = np.nonzero(self._plausible & self._gains.any(axis=1))
         coasting = self._coasting(candidates, sensors)
@@ -173,7 +173,8 @@ class Bank:
         up, down = (_shares(it, pulse).min(axis=1, keepdims=True) for it in (above, below))
         least = _shares(np.where(gains > 0, down, up), np.abs(gains)).min(axis=0, initial=1.0)
         most = _shares(np.where(gains > 0, up, down), np.abs(gains)).min(axis=0, initial=1.0)
-        return np.column_stack([-least, most])
+        smallest = [drive.least for drive in self.drives] * ~self.signs.any(axis=0)
+        return np.column_stack([-np.maximum(least, smallest), np.maximum(most, smallest)])
 
     def _coasting(self, candidates: NDArray[np.intp], sensors: NDArray[np.intp]) -> Floats:
         """By pair of a candidate and a sensor, and by horizon: the change to come if all is safe from now on."""
@@ -192,22 +193,21 @@ class Bank:
         self._fit = inverse @ self._moments
         misfit = self._squares - (self._fit * self._moments).sum(axis=1)
         self._best, least = misfit.argmin(axis=0), misfit.min(axis=0)
-        # Rounding can be out by half a step for many periods on end.
+        rounding = (self.steps / self.spans / 2) ** 2  # which can be out by half a step for many periods on end
         freedom = max(self._weight - actuators - OWN - 2, 1.0)
-        variance = np.maximum(least / freedom, (self.steps / self.spans / 2) ** 2)
-        # This much more misfit is CLEAR standard errors, when the variance too is estimated from so few readings.
-        gains, slack = self._fit[:, :actuators], variance * freedom * math.expm1(CLEAR**2 / freedom)
-        explained = gains**2 / np.einsum("cii->ci", inverse)[:, :actuators, None]  # what the misfit would be without
+        variance = np.maximum(least / freedom, rounding)
+        self.noise, self._plausible = np.sqrt(variance) * self.spans, misfit <= least + CLEAR**2 * variance
+        gains = self._fit[:, :actuators]
+        explained = gains**2 / np.einsum("cii->ci", inverse)[:, :actuators, None]  # the misfit that each gain removes
+        self._gains = np.where(explained > CLEAR**2 * variance, gains, 0.0)
         # A likelihood-ratio test: an actuator has answered if no candidate does nearly as well without it.
-        self._answered |= (misfit[:, None] + explained).min(axis=0) > least + slack
-        self._gains = np.where(self._answered & (explained > slack), gains, 0.0)
-        self._plausible = misfit <= least + slack
-        signs = np.sign(self._gains[self._best, :, each])
-        disputed = (self._plausible[:, None] & (self._gains * signs.T < 0)).any(axis=0).T
-        clear = (signs != 0) & ~disputed
-        peaks = self._gains[self._best, :, each] * (_PULSE[self._best].max(axis=1) * self.spans)[:, None]
-        self.peaks = np.where(clear, peaks, self.peaks)
-        self.signs, self.noise = np.sign(self.peaks), np.sqrt(variance) * self.spans
+        without = (misfit[:, None] + explained).min(axis=0)
+        answered = (without > least * math.exp(CLEAR**2 / freedom)) & (without > least + CLEAR**2 * rounding)
+        best = self._gains[self._best, :, each]
+        disputed = (self._plausible[:, None] & (self._gains * best.T < 0)).any(axis=0)
+        clear = ((answered | (self.signs.T != 0)) & ~disputed).T & (best != 0)
+        self.peaks = np.where(clear, best * (_PULSE[self._best].max(axis=1) * self.spans)[:, None], self.peaks)
+        self.signs = np.sign(self.peaks)
 
 
 def _shares(room: Floats, use: Floats) -> Floats:

@@ -19,7 +19,7 @@ from qloop.controller.rig.actions import Actions, Values, to_bits
 from qloop.controller.rig.schema import Rig, Sensor
 from qloop.controller.store.rows import Floats
 
-LISTEN = 4  # periods with safe outputs at the start, to see the device at rest
+LISTEN = 6  # periods with safe outputs at the start, to see the device at rest
 CLEARANCE = 0.1  # of the way from the first reading to a limit: kept in hand, since the forecasts are rough
 
 # A device whose sensor is dead gets the share TRICKLE of full drive, in doses of BURST at most. That is harmless even

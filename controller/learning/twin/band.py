@@ -46,13 +46,21 @@ class Band:
             self.slopes[aimed, k] = (nudged[aimed] - self.aims[aimed]).mean(axis=1) / nudge
         self._setpoints = setpoints
 
+    @property
+    def behind(self) -> Floats:
+        """−1 where the first reading was below the aim, 1 where it was above, and otherwise 0."""
+        return np.asarray(np.sign(self._way))
+
+    @property
+    def _way(self) -> Floats:
+        first = np.array(self.first)
+        return np.asarray(first - np.clip(first, *self.aims.T))
+
     def widths(self, bank: Bank) -> Floats:
         """How far past its aim each reading may be taken."""
         if self._rig.learning.band is not None:
             return np.full(len(self.names), self._rig.learning.band)
-        first = np.array(self.first)
-        way = np.abs(np.clip(first, *self.aims.T) - first)
-        return np.asarray(np.max([SHARE * way, STEPS * bank.steps, bank.pulses().max(axis=1)], axis=0))
+        return np.asarray(np.max([SHARE * np.abs(self._way), STEPS * bank.steps, bank.pulses().max(axis=1)], axis=0))
 
     def ends(self, below: Floats, above: Floats) -> tuple[Floats, Floats]:
         """The readings so far below and above the aims, kept inside the limits."""

@@ -27,6 +27,7 @@ Phase = Literal["probing", "learning", "learned"]
 # Excitation lasts for enough steps to average the noise, and enough response times to show the dynamics.
 STEPS, STEPS_EACH, RESPONSE_TIMES, LONGEST = 120, 80, 12, 560
 FADE = 1 / 3  # the last share of it, over which it dies away
+LEAN = 0.25  # of the band. Excitation keeps within half the band of that, which leaves the rest for its errors
 LONGEST_PULSE = 64  # periods
 GROWTH = 1.5  # of the range of readings since the last fit: the twin is then being asked about the unknown
 
@@ -54,7 +55,7 @@ class Explorer:
         self._steps = self._excited = 0  # in all, and with a twin
         self._prior = self._arrived = self._done = False
         self._length = self._planned_length()
-        self._doses = [0.0] * len(self._drives)  # so far, in periods of full drive
+        self._doses = np.zeros(len(self._drives))  # given with no model to go by, in periods of full drive
         self._trial: Trial | None = None
         self._next_trial, self._next_shift, self._turn = LISTEN, 0, -1
         self._shares = np.zeros(len(rig.setpoints))  # of the room that each setpoint has to be shifted in, −1 to 1
@@ -88,11 +89,14 @@ class Explorer:
         boldness = min(1.0, (1 - self._excited / self._length) / FADE) if self.phase != "learned" else 0.0
         band, widths = self._band, self._band.widths(self._bank)
         setpoints = np.array(values[len(self._rig.sensors) : -len(self._drives)])
-        shift = self._shift(setpoints, widths, boldness)
+        # Excitation leans to the side that the device came from, since it is overshoot that spoils a batch.
+        lean = LEAN * widths * band.behind
+        shift = self._shift(setpoints, widths / 2, lean, boldness)
         # Around the aims of wandering setpoints, all of their range is there to be explored.
         travel = band.slopes[:, :, None] * (self._ranges - setpoints[:, None]) * self._wandering[:, None]
         below, above = -travel.min(axis=2).sum(axis=1), travel.max(axis=2).sum(axis=1)
-        inner, outer = (band.ends(below + share * widths, above + share * widths) for share in (0.5, 1.0))
+        inner = band.ends(below + widths / 2 - lean, above + widths / 2 + lean)
+        outer = band.ends(below + widths, above + widths)
         if policy:
             outputs = list(policy(tuple(shift.tolist())) if shift.any() else policy())
         else:
@@ -105,7 +109,7 @@ class Explorer:
         self._done = not boldness and (self._arrived or self._excited > self._length + MEMORY)
         if policy and self._wandering.any() and not self._trial:
             return tuple(outputs)
-        return self._restrain(outputs, *(outer if policy else inner))
+        return self._restrain(outputs, *(outer if policy and not self._trial else inner))
 
     def learn(self, step: Step, outputs: Values) -> None:
         """Take the outputs that were applied."""
@@ -113,8 +117,11 @@ class Explorer:
         self.wants_fit = False
         if self._done:
             return
-        for j, drive in enumerate(self._drives):
-            self._doses[j] += abs(drive.effort(outputs[j]))
+        efforts = np.abs(self._bank.efforts(outputs))
+        if not self._excited:
+            self._doses += efforts
+        elif self._trial and self._trial.blind:
+            self._doses[self._trial.actuator] += efforts[self._trial.actuator]
         answered, ranged = self._bank.signs.any(axis=0), np.maximum(self._seen[1] - self._seen[0], 0.0)
         further = answered.any() and np.any(ranged > GROWTH * self._fitted)
         if further or np.any(answered & ~self._answered) or self._excited == self._length:
@@ -123,10 +130,11 @@ class Explorer:
 
     def absorb(self, log: Log) -> None:
         """Take rows that were not shown to `choose`. They count as excitation only if the outputs moved in them."""
-        log = log[max(0, len(log) - MEMORY) :] if self._done else log
+        if self._done:
+            return
         believed = ~log.marked(FALSE_READING)
         values, first, outputs = log.values[believed], log.marked(FIRST)[believed], log.outputs[believed]
-        for row in range(max(0, len(values) - 2 * MEMORY), 0 if self._done else len(values)):
+        for row in range(max(0, len(values) - 2 * MEMORY), len(values)):
             if first[row]:
                 self.restart()
             self._follow(tuple(values[row].tolist()))
@@ -161,19 +169,19 @@ class Explorer:
         """The step that lies a random number of response times ahead. Lags too quick to see count as two periods."""
         return self._steps + max(1, round(self._random.uniform(least, most) * (self._bank.response_time + 2)))
 
-    def _shift(self, setpoints: Floats, widths: Floats, boldness: float) -> Floats:
-        """A setpoint that wanders is moved about its range, and any other about the inner half of the band."""
+    def _shift(self, setpoints: Floats, widths: Floats, lean: Floats, boldness: float) -> Floats:
+        """A setpoint that wanders is moved about its range, and any other within `widths` of `lean`."""
         if self._steps >= self._next_shift:
             self._next_shift = min(self._hold(3, 10), self._steps + self._length // 4)
             # Each setpoint mostly changes sides, but not always, or they would all move together.
             sides = [(-1 if it > 0 else 1) * (1 if self._random.random() < 0.8 else -1) for it in self._shares]
             self._shares = np.array([side * self._random.uniform(0.3, 1.0) for side in sides])
-        slopes = np.abs(self._band.slopes)
-        room = np.divide(widths[:, None] / 2, slopes, out=np.full(slopes.shape, np.inf), where=slopes > 0)
-        room = room.min(axis=0, initial=np.inf)
+        slopes = self._band.slopes
+        followers, each = np.abs(slopes).argmax(axis=0), np.arange(len(setpoints))
+        slopes = slopes[followers, each]
+        near = (lean[followers] + self._shares * widths[followers]) / np.where(slopes, slopes, 1.0)
         anywhere = self._ranges.mean(axis=1) + self._shares * np.ptp(self._ranges, axis=1) / 2 - setpoints
-        shift = np.where(self._wandering, anywhere, self._shares * np.where(np.isfinite(room), room, 0.0))
-        return np.asarray(boldness * shift * slopes.any(axis=0))
+        return np.asarray(boldness * np.where(self._wandering, anywhere, near) * (slopes != 0))
 
     def _steer(self, low: Floats, high: Floats) -> list[float]:
         """With no policy: each actuator that has answered pushes the reading that it moves most towards its aim."""
@@ -187,7 +195,7 @@ class Explorer:
                 i = int((strengths[:, j] / bank.spans * (errors != 0)).argmax())
                 effort = bank.signs[i, j] * errors[i] / (strengths[i, j] or np.inf) * drive.least
             # As with the pulses, no one period may more than double the dose so far.
-            most = max(self._doses[j], drive.least)
+            most = max(float(self._doses[j]), drive.least)
             outputs.append(drive.output(min(max(float(effort), -most), most)))
         return outputs
 
@@ -214,7 +222,7 @@ class Explorer:
     def _next(self, j: int) -> Trial:
         drive, rounds = self._drives[j], self._turn // len(self._drives)
         if not self._bank.signs[:, j].any() and self._doses[j] < 2 * LONGEST_PULSE:
-            dose = max(self._doses[j], drive.least * drive.hold)
+            dose = max(float(self._doses[j]), drive.least * drive.hold)
             sides = [end for end in drive.ends if end]
             side = sides[rounds % len(sides)] if sides else 0.0
             output = drive.output(float(np.sign(side)) * dose / drive.hold) if dose < drive.hold else drive.output(side)
