@@ -16,7 +16,8 @@ def board_name(rig: Rig) -> str:
 
 
 def board_limits(rig: Rig) -> list[Limit]:
-    return [Limit(it.index, it.sign, it.value, it.margin, True) for it in bounds_of(rig)]
+    """A minimum waits to be met, since many devices start cold."""
+    return [Limit(it.index, it.sign, it.value, it.margin, it.sign < 0) for it in bounds_of(rig)]
 
 
 def board_patience(rig: Rig) -> int:

@@ -1,29 +1,24 @@
 """Firmware for a rig: an Arduino sketch or a MicroPython main.py, each with its library beside it."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any
 
-from qloop.controller.boards.facts import board_limits, board_name, board_patience
-from qloop.controller.boards.wiring import wiring
+from qloop.controller.boards.render import Firmware
 from qloop.controller.export.files import replacing
-from qloop.controller.export.templates import code_templates
 from qloop.controller.rig.load import RigSource, load_rig
-from qloop.controller.rig.schema import Rig
 from qloop.controller.safety.limits import require_limits
 from qloop.drivers import firmware
 from qloop.drivers.errors import InputError
-from qloop.drivers.precision import quantise
 
 FIRMWARE = Path(firmware.__file__).parent
-LARGEST = 1e37  # a board's floats have 32 bits
 
 
 def write_sketch(
     rig: RigSource,
     folder: str | os.PathLike[str],
     *,
+    board: str | None = None,
     micropython: bool = False,
     force: bool = False,
     policy: str | os.PathLike[str] | None = None,
@@ -32,7 +27,8 @@ def write_sketch(
 ) -> dict[str, Any]:
     """Write the firmware into `folder`. A main file that differs, as one with edits does, is kept unless `force`.
 
-    Returns the `main` file, all the `files`, and the signals with no pin, whose code is `unfinished`.
+    Returns the `main` file, all the `files`, and the signals with no pin, whose code is `unfinished`. With no
+    `board` the firmware is for any, and `unfit` says why those that cannot carry the rig cannot.
 
     With a run as `policy` the board needs no host. Its `table` is shrunk to fit an Uno or `max_bytes`, unless that
     loses over `max_loss` percent, and the setpoints with no value are `unset`.
@@ -44,6 +40,7 @@ def write_sketch(
             'for a board of your own set driver = "serial" (for a TCLab, see the rig tclab-shield)'
         )
     require_limits(rig)
+    written = Firmware(rig, board, micropython)
     if micropython:
         main = folder / "main.py"
         library = {folder / "qloop_board" / it.name: it for it in sorted(FIRMWARE.glob("qloop_board/*.py"))}
@@ -56,14 +53,13 @@ def write_sketch(
     if policy is not None:
         from qloop.controller.boards.alone import policy_aboard
 
-        wiring(rig)  # a wrong pin is refused before the slow part
         source, more, facts = policy_aboard(rig, policy, micropython, max_bytes, max_loss)
         contents[module] = source.encode()
-        text = render(rig, "alone.py.j2" if micropython else "alone.ino.j2", **more).encode()
+        text = written.render("alone.py.j2" if micropython else "alone.ino.j2", **more).encode()
     elif max_bytes is not None:
         raise InputError("--max-bytes is the room for a policy's table; give --policy RUN too")
     else:
-        text = render(rig, "main.py.j2" if micropython else "sketch.ino.j2").encode()
+        text = written.render("main.py.j2" if micropython else "sketch.ino.j2").encode()
     try:
         if not force and main.exists() and main.read_bytes() != text:
             raise InputError(f"{main} exists and differs; choose another folder, or give --force to replace it")
@@ -74,32 +70,6 @@ def write_sketch(
                 file.write(content)
     except OSError as error:
         raise InputError(f"cannot write {error.filename}: {error.strerror}; choose another folder") from None
-    unfinished = [wire.name for wires in wiring(rig) for wire in wires if wire.pin is None]
-    return {"main": str(main), "files": [str(path) for path in (main, *contents)], "unfinished": unfinished} | facts
-
-
-def render(rig: Rig, template: str, **more: Any) -> str:
-    """Fill in a template from this folder. Of the user's text only checked names reach it."""
-    environment = code_templates(Path(__file__).parent)
-    environment.filters |= {"number": _number, "python_pin": _python_pin}
-    sensors, actuators = wiring(rig)
-    return environment.get_template(template).render(
-        rig=rig,
-        name=board_name(rig),
-        sensors=sensors,
-        actuators=actuators,
-        limits=board_limits(rig),
-        patience=board_patience(rig),
-        **more,
-    )
-
-
-def _number(value: float) -> str:
-    """Rounded as on the wire, so that a level that arrives equals the one in the source."""
-    if abs(value) > LARGEST:
-        raise InputError(f"{value:g} is too large for a board's 32-bit numbers; use a larger unit")
-    return repr(quantise(value))
-
-
-def _python_pin(pin: int | str) -> str:
-    return re.sub(r"^'(?:GP|GPIO)(0|[1-9]\d*)'$", r"\1", repr(pin))
+    unfinished = [it.name for it in written.wiring.sensors + written.wiring.actuators if not it.part]
+    files = [str(path) for path in (main, *contents)]
+    return {"main": str(main), "files": files, "unfinished": unfinished, "unfit": written.unfit} | facts

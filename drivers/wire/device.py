@@ -36,6 +36,8 @@ class SerialDevice(Device):
         self._stopwatch = Stopwatch(self.clock)
         self._sensors = sorted((board.sensors.index(name), name) for name in spec.sensors)
         self._actuators = sorted((self.actuator_names.index(name), name) for name in spec.actuators)
+        self._pardons = not self._stepped  # a stepped board has no limits
+        self._lingers = any(it.window for it in spec.actuators.values())
         self._held: list[bytes] = []  # the requests that set the present outputs
 
     @property
@@ -86,6 +88,17 @@ class SerialDevice(Device):
         if time.monotonic() - self.link.sent > self._spec.options.expiry / 5:
             self._ask(b"K")
 
+    def push_back(self) -> None:
+        if self._pardons:
+            try:
+                self._ask(b"P")
+            except Refused:  # its firmware is older, and holds the outputs safe until the reading is back inside
+                self._pardons = False
+
+    def halt(self) -> None:
+        if self._lingers:
+            self._ask(b"X")
+
     def close(self) -> None:
         if self.link.port.is_open:
             self.link.within = 0.3
@@ -119,7 +132,7 @@ class SerialDevice(Device):
         self.link.port.close()
         self.link = Link(self._open())
         time.sleep(BOOT_SECONDS)
-        return greet(self.link, self._spec, within=0.5)
+        return greet(self.link, self._spec, within=1.0)  # a DHT22 keeps the sketch from answering for a second
 
     def _open(self) -> Port:
         return Port(self._name, self._spec.options.baud, lock="strict")

@@ -51,7 +51,7 @@ class Link:
         self.retries = 0
         self.sent = 0.0  # when the last request was first sent
         self._sequence = random.SystemRandom().randrange(256)  # unlike that of an earlier host's stray reply
-        self._kinds = {letter: _Kind(letter) for letter in (b"H", b"N", b"S", b"R", b"K", b"Z", b"X")}
+        self._kinds = {letter: _Kind(letter) for letter in (b"H", b"N", b"S", b"R", b"K", b"P", b"Z", b"X")}
         self._retried = self._kinds[b"H"], 0.0  # the last exchange that may have had retries, and how long it took
         self._lines = Lines(LONGEST_JUNK)
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import struct
 import subprocess
 import tempfile
@@ -10,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from support.emulated import Emulated
 from support.tools import missing, require
 
 from qloop.sim.connectors import Pty
@@ -21,13 +23,13 @@ _PWM = {3: (0xB0, 5, 0xB4), 5: (0x44, 5, 0x48), 6: (0x44, 7, 0x47), 9: (0x80, 7,
 _PWM[11] = (0xB0, 7, 0xB3)
 
 
-def compile_sketch(sketch, libraries=None):
-    """Build a .ino for an Uno, beside its folder. Returns the ELF file; a failure raises with the compiler's words."""
+def compile_sketch(sketch, libraries=None, board="uno"):
+    """Build a .ino beside its folder. Returns the ELF file; a failure raises with the compiler's words."""
     builder = require("arduino-builder", "arduino-builder arduino-core-avr gcc-avr avr-libc")
     sketch = Path(sketch)
-    build = sketch.parent.with_name(sketch.parent.name + "-build")
+    build = sketch.parent.with_name(f"{sketch.parent.name}-{board.partition(':')[0]}-build")
     build.mkdir(exist_ok=True)
-    command = [builder, "-compile", "-fqbn", "arduino:avr:uno", "-tools", "/usr/bin", "-build-path", build]
+    command = [builder, "-compile", "-fqbn", f"arduino:avr:{board}", "-tools", "/usr/bin", "-build-path", build]
     command += ["-hardware", "/usr/share/arduino/hardware", "-hardware", "/usr/share/arduino-builder"]
     command += ["-prefs", "compiler.cpp.extra_flags=-DDECIMAL_DIG=__DECIMAL_DIG__", "-build-cache", _scratch().name]
     command += ["-libraries", libraries] if libraries else []
@@ -61,12 +63,16 @@ def _simavr():
     return library
 
 
-class Uno:
+class Uno(Emulated):
     """Time passes only in `run`. `reference` is the voltage on AREF."""
 
+    SUPPLY = 5.0
+
     def __init__(self, elf, reference=3.3):
+        super().__init__()
+        self._attend = ctypes.CFUNCTYPE(None, ctypes.c_uint32, ctypes.c_uint32)(self._on_pins)
         self._c, self._elf = _simavr(), elf
-        self._uno = ctypes.c_void_p(self._c.uno_new(bytes(elf), round(reference * 1000)))
+        self._uno = ctypes.c_void_p(self._c.uno_new(bytes(elf), round(reference * 1000), self._attend))
         self.memory = (ctypes.c_uint8 * 0x900).from_address(self._c.uno_memory(self._uno))
         self._sent, self._arriving = ctypes.create_string_buffer(1 << 16), b""
 
@@ -85,6 +91,7 @@ class Uno:
     def run(self, seconds, until_line=False):
         """Let time pass, if `until_line` only until the UART has begun a line end. Returns what it sent."""
         sent, end = b"", self.time + seconds
+        self._set_alarm()
         while (left := end - self.time) > 0 and not (until_line and b"\n" in sent):
             # simavr's own queue is short, so bytes go in no faster than they can come out.
             count = min(32, max(1, int(left / BYTE)))
@@ -104,11 +111,35 @@ class Uno:
         self._c.uno_analog(self._uno, channel, round(volts * 1000))
 
     def set_level(self, pin, level):
-        self._c.uno_digital(self._uno, ord("D" if pin < 8 else "B"), pin % 8, int(level))
+        self._c.uno_digital(self._uno, pin, -1 if level is None else int(level))
+
+    def watch(self, pin, changed):
+        super().watch(pin, changed)
+        self._c.uno_watch(self._uno, pin)
+
+    def _on_pins(self, driven, high):
+        for pin in self._watchers:
+            self._changed(pin, high >> pin & 1 if driven >> pin & 1 else None)
+        self._set_alarm()
+
+    def _set_alarm(self):
+        alarm = self._ring()
+        self._c.uno_alarm(self._uno, ctypes.c_uint64(-1 if alarm == math.inf else math.ceil(alarm * HERTZ)))
+
+    def pulse(self, pin):
+        """The seconds that pin 9 or 10 is high, and from one pulse to the next, in Timer1's fast PWM up to ICR1."""
+        control, prescaler, top, width = (self.memory[0x80], self.memory[0x81], *map(self._word, (0x86, _PWM[pin][2])))
+        assert control >> _PWM[pin][1] & 1 and (control & 3, prescaler >> 3) == (2, 3) and self.duty(pin) is not None
+        tick = (None, 1, 8, 64, 256, 1024)[prescaler & 7] / HERTZ
+        return (width + 1) * tick, (top + 1) * tick
+
+    def _word(self, address):
+        return self.memory[address] | self.memory[address + 1] << 8
 
     def duty(self, pin):
         """The share of the time that a pin is high, or None if it is not driven."""
-        direction, bit = 0x2A if pin < 8 else 0x24, 1 << pin % 8
+        direction, first = (0x2A, 0) if pin < 8 else (0x24, 8) if pin < 14 else (0x27, 14)
+        bit = 1 << pin - first
         if not self.memory[direction] & bit:
             return None
         if pin in _PWM and self.memory[_PWM[pin][0]] >> _PWM[pin][1] & 1:

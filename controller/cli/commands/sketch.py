@@ -10,6 +10,12 @@ from qloop.controller.cli.tables import MaxBytesOption, MaxLossOption, describe_
 def command(
     rig: options.RigArgument,
     out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder to write.")],
+    board: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Check the pins against uno, mega, leonardo, r4, zero, esp32, rp2040 or esp8266."
+        ),
+    ] = None,
     micropython: Annotated[bool, typer.Option("--micropython", help="Write main.py, not an Arduino sketch.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace a main file that differs.")] = False,
     policy: Annotated[
@@ -28,6 +34,8 @@ def command(
         if result["unfinished"]:
             names = ", ".join(result["unfinished"])
             lines.append(f"No pin is given for {names}: add one to the rig, or fill in the places marked YOUR CODE.")
+        if unfit := result["unfit"]:
+            lines.append(f"It does not suit {', '.join(unfit)}: {next(iter(unfit.values()))}. Name yours with --board.")
         flash = "Copy the folder's contents to the board and reset it" if micropython else "Upload it"
         if policy:
             return "\n".join([*lines, *_describe_policy(result), f"{flash}: it needs no host."])
@@ -37,6 +45,7 @@ def command(
         result = write_sketch(
             options.rig_from(rig, settings),
             out,
+            board=board,
             micropython=micropython,
             force=force,
             policy=policy,

@@ -1,10 +1,8 @@
 """A MicroPython board with no host: a policy on the board itself sets the outputs."""
 
-# ruff: noqa: TID251
-# mypy: disable-error-code="import-not-found, attr-defined"
 import time
 
-from .hardware import WATCHDOG
+from .hardware import start_watchdog, warm_up
 from .responder import WATCH_EVERY, WRAP, Responder
 
 TYPE_CHECKING = False
@@ -32,16 +30,15 @@ class Alone(Responder):
             self._drive(index, actuator.safe if self._tripped() else outputs[actuator.name])
 
 
-def control(board: Alone, tick: "Callable[[], None]", period: float) -> None:
+def control(board: Alone, tick: "Callable[[], None]", period: float, tend: "Callable[[], None]") -> None:
     """Call `tick` once a period for ever, skipping any that is missed. An error leaves the outputs safe."""
-    import machine
-
     try:
-        time.sleep_ms(GRACE)
-        watchdog = machine.WDT(timeout=WATCHDOG)
+        warm_up(tend, GRACE)
+        feed = start_watchdog()
         length, left, before = round(period * 1e6), 0, time.ticks_us()
         while True:
-            watchdog.feed()
+            feed()
+            tend()
             board.poll(time.ticks_ms())
             now = time.ticks_us()
             left, before = left - time.ticks_diff(now, before), now
@@ -49,6 +46,6 @@ def control(board: Alone, tick: "Callable[[], None]", period: float) -> None:
                 left = left % length or length
                 tick()
             else:
-                time.sleep_us(min(left, 10_000))
+                time.sleep_us(min(left, 1000))
     finally:
         board.make_safe()

@@ -1,7 +1,5 @@
-"""The pins, the serial line and the watchdog of a MicroPython board."""
+"""The serial line and the watchdog of a MicroPython board."""
 
-# ruff: noqa: TID251
-# mypy: disable-error-code="import-not-found, attr-defined"
 import select
 import sys
 import time
@@ -13,63 +11,48 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 WATCHDOG = 1000  # milliseconds
-PWM_HERTZ = 500
 
 
-def analog_in(pin: int | str, samples: int = 1) -> "Callable[[], float]":
-    """A function that gives the pin's voltage as a share of full scale."""
-    from machine import ADC, Pin
+def start_watchdog() -> "Callable[[], None]":
+    """Returns the function that feeds it."""
+    from machine import WDT
 
-    adc = ADC(Pin(pin))
-    if hasattr(ADC, "ATTN_11DB"):  # an ESP32 otherwise stops at about 1 V
-        adc.atten(ADC.ATTN_11DB)
-    return lambda: float(sum(adc.read_u16() for _ in range(samples))) / (65536 * samples)
-
-
-def digital_in(pin: int | str, pullup: bool = False) -> "Callable[[], float]":
-    from machine import Pin
-
-    line = Pin(pin, Pin.IN, Pin.PULL_UP if pullup else None)
-    return lambda: float(line.value())
+    try:
+        feed: Callable[[], None] = WDT(timeout=WATCHDOG).feed
+    except (TypeError, ValueError):  # an ESP8266's period is fixed, at about 3 s
+        feed = WDT().feed
+    return feed
 
 
-def pwm_out(pin: int | str, duty: float) -> "Callable[[float], object]":
-    """A function that sets the pin's duty, from 0 to 1. The pin starts at `duty`."""
-    from machine import PWM, Pin
-
-    pwm = PWM(Pin(pin, Pin.OUT, value=duty >= 0.5), freq=PWM_HERTZ, duty_u16=_counts(duty))
-    return lambda duty: pwm.duty_u16(_counts(duty))
-
-
-def digital_out(pin: int | str, duty: float) -> "Callable[[float], object]":
-    from machine import Pin
-
-    line = Pin(pin, Pin.OUT, value=duty >= 0.5)
-    return lambda duty: line.value(duty >= 0.5)
+def warm_up(tend: "Callable[[], None]", milliseconds: int) -> None:
+    """Give slow sensors the time for their first readings."""
+    began = time.ticks_ms()
+    while time.ticks_diff(time.ticks_ms(), began) < milliseconds:
+        tend()
+        time.sleep_ms(1)
 
 
-def _counts(duty: float) -> int:
-    return round(min(max(duty, 0.0), 1.0) * 65535)
-
-
-def serve(board: Responder) -> None:
-    """Answer on the board's USB serial line for ever. Any error leaves the outputs safe."""
-    import machine
+def serve(board: Responder, tend: "Callable[[], None]") -> None:
+    """Answer on the board's USB serial line for ever, and `tend` its parts. Any error leaves the outputs safe."""
     import micropython
 
     arrivals = select.poll()
     arrivals.register(sys.stdin, select.POLLIN)
-    watchdog = None
+    feed, tended = None, 0
     try:
         while True:
-            data = sys.stdin.buffer.read(1) if arrivals.poll(10) else b""
-            for reply in board.feed(data, time.ticks_ms()):
+            data = sys.stdin.buffer.read(1) if arrivals.poll(1) else b""
+            now = time.ticks_ms()
+            for reply in board.feed(data, now):
                 sys.stdout.buffer.write(reply)
+            if now != tended:  # not at every byte of a request
+                tend()
+                tended = time.ticks_ms()
             # No output can be on before the first hello, and until then mpremote may interrupt to copy files.
-            if board.boot_id and not watchdog:
-                watchdog = machine.WDT(timeout=WATCHDOG)
+            if board.boot_id and not feed:
+                feed = start_watchdog()
                 micropython.kbd_intr(-1)
-            if watchdog:
-                watchdog.feed()
+            if feed:
+                feed()
     finally:
         board.make_safe()

@@ -1,6 +1,5 @@
 """Answers the host's requests, and makes the outputs safe when the host or a limit says so. It does no I/O."""
 
-# ruff: noqa: TID251
 from .codec import LONGEST_BODY, VERSION, Lines, decode, encode, field
 
 TYPE_CHECKING = False  # MicroPython has no typing module
@@ -27,6 +26,7 @@ class Limit:
     def __init__(self, sensor: int, sign: int, value: float, margin: float, waits: bool) -> None:
         self.sensor, self.sign, self.value, self.margin, self.waits = sensor, sign, value, margin, waits
         self.armed = not waits
+        self.slack = 0.0  # how far a pardon has moved it out
 
 
 class Refusal(Exception):
@@ -66,6 +66,7 @@ class Responder:
         self._disarm()
 
     def make_safe(self) -> None:
+        self.halted = True  # until something is switched on; a `write` that finds it so must not finish a pulse
         for index, actuator in enumerate(self.actuators):
             self._drive(index, actuator.safe)
 
@@ -85,6 +86,14 @@ class Responder:
                 replies.append(self._reply)
         return replies
 
+    def pardon(self) -> None:
+        """Let outputs push back against the limits that are now passed, as a warm fridge must cool.
+
+        Each moves out to a margin beyond its reading, and follows the reading back in.
+        """
+        if self._limits:
+            self._watch(pardon=True)
+
     def sample(self) -> None:
         """Called before a round of readings, for a board that takes them all at once."""
 
@@ -103,6 +112,8 @@ class Responder:
                 return b" " + self.sensors[index].encode()
             actuator = self.actuators[index - len(self.sensors)]
             return b" " + actuator.name.encode() + field(actuator.safe)
+        elif kind == b"P" and not fields:
+            self.pardon()
         elif kind != b"K" or fields:
             raise Refusal(b" bad")
         return b""
@@ -179,19 +190,25 @@ class Responder:
 
     def _drive(self, index: int, value: float) -> None:
         self.actuators[index].value = value
+        self.halted = self.halted and value == self.actuators[index].safe
         self._write(index, value)
 
     def _cut(self, fault: bytes) -> None:
-        if any(actuator.value != actuator.safe for actuator in self.actuators):
+        if not self.halted:
+            if any(actuator.value != actuator.safe for actuator in self.actuators):
+                self._fault = fault
             self.make_safe()
-            self._fault = fault
 
-    def _watch(self) -> None:
+    def _watch(self, pardon: bool = False) -> None:
         self.sample()
         past = far = False
         for limit in self._limits:
             excess = limit.sign * (self._read(limit.sensor) - limit.value)
             limit.armed = limit.armed or excess <= -limit.margin
+            reach = excess + limit.margin
+            if limit.armed and (reach < limit.slack or (pardon and 0 < excess < float("inf"))):
+                limit.slack = max(reach, 0.0)
+            excess -= limit.slack
             # Written with `not`, so that a reading of NaN is past every limit.
             past = past or (limit.armed and not excess <= 0)
             far = far or (limit.armed and not excess <= limit.margin)
@@ -205,6 +222,7 @@ class Responder:
 
     def _disarm(self) -> None:
         for limit in self._limits:
+            limit.slack = 0.0
             if limit.waits and limit.armed:
                 limit.armed = False
                 self._past = self._far = 0

@@ -1,10 +1,7 @@
 #include "Qloop.h"
 
 #include "QloopText.h"
-
-#if defined(__AVR__)
-#include <avr/wdt.h>
-#endif
+#include "QloopWatchdog.h"
 
 namespace qloop {
 
@@ -13,22 +10,6 @@ static const uint8_t SURE = 3;           // looks in a row, so that one false re
 static const uint8_t TRAILER = 5;        // bytes of the mark and the CRC
 static const uint8_t WIDEST = 14;        // bytes of a number's field
 static const char WORDS[] PROGMEM = "real bad boot expired limit range";  // the mode, then each Refusal
-
-#if defined(WDTO_1S)
-void startWatchdog() { wdt_enable(WDTO_1S); }
-void feedWatchdog() { wdt_reset(); }
-static void stopWatchdog() {
-#if defined(MCUSR)
-  MCUSR = 0;  // after a watchdog reset it keeps running, at its shortest period, until this is cleared
-#endif
-  wdt_disable();
-}
-#else
-#warning "Qloop knows no watchdog on this processor: define qloop::startWatchdog() and qloop::feedWatchdog()"
-__attribute__((weak)) void startWatchdog() {}
-__attribute__((weak)) void feedWatchdog() {}
-static void stopWatchdog() {}
-#endif
 
 // The mark tells whether the body's length is even or odd. A CRC alone misses one lost byte in 65,536.
 static char mark(uint8_t length) { return length & 1 ? '#' : '*'; }
@@ -56,7 +37,7 @@ void Board::tend() {
   uint32_t now = millis();
   if (now - watched_ >= WATCH_EVERY) {
     watched_ = now;
-    watch();
+    watch(false);
   }
 }
 
@@ -138,7 +119,9 @@ Board::Refusal Board::answer(char kind, const char *fields) {
   if (kind == 'N') return name(fields);
   if (kind == 'R') return readings(fields);
   if (kind == 'S') return (fault = set(fields, false)) ? fault : set(fields, true);
-  return kind == 'K' && !*fields ? NONE : BAD;
+  if (*fields || (kind != 'K' && kind != 'P')) return BAD;
+  if (kind == 'P') pardon();
+  return NONE;
 }
 
 Board::Refusal Board::hello(const char *fields) {
@@ -196,29 +179,35 @@ Board::Refusal Board::set(const char *fields, bool apply) {
 
 void Board::drive(int actuator, float value) {
   actuators_[actuator].on = value != actuators_[actuator].safe;
+  driven_ |= actuators_[actuator].on;
   write_(actuator, value);
 }
 
 void Board::makeSafe() {
+  driven_ = false;
   for (int i = 0; i < actuatorCount_; i++) drive(i, actuators_[i].safe);
 }
 
 void Board::cut(Refusal fault) {
+  if (!driven_) return;
   for (int i = 0; i < actuatorCount_; i++) {
-    if (actuators_[i].on) {
-      makeSafe();
-      fault_ = fault;
-    }
+    if (actuators_[i].on) fault_ = fault;
   }
+  makeSafe();
 }
 
-void Board::watch() {
+void Board::pardon() { watch(true); }
+
+void Board::watch(bool pardon) {
   bool past = false, beyond = false;
   for (Limit *limit = limits_; limit != limits_ + limitCount_; limit++) {
     float excess = read_(limit->sensor) - limit->value;
     if (limit->sign < 0) excess = -excess;
     if (excess <= -limit->margin) limit->met = true;
     if (limit->waits && !limit->met) continue;
+    const float reach = excess + limit->margin;
+    if (reach < limit->slack || (pardon && excess > 0 && !isinf(excess))) limit->slack = reach > 0 ? reach : 0;
+    excess -= limit->slack;
     past |= !(excess <= 0);  // written so that NaN is past every limit
     beyond |= !(excess <= limit->margin);
   }
@@ -233,6 +222,7 @@ void Board::disarm() {
   for (Limit *limit = limits_; limit != limits_ + limitCount_; limit++) {
     if (limit->waits && limit->met) past_ = far_ = 0;
     limit->met = false;
+    limit->slack = 0;
   }
 }
 

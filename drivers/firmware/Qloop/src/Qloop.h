@@ -18,7 +18,8 @@ struct Limit {
   int8_t sign;
   float value, margin;
   bool waits;
-  bool met;  // kept by the board
+  bool met;     // kept by the board
+  float slack;  // kept by the board: how far pardon() has moved it out
 };
 
 typedef float (*Reader)(int sensor);  // NAN if the sensor failed; it should return within 0.2 s
@@ -41,6 +42,13 @@ class Board {
 
   void makeSafe();
 
+  // Whether nothing has been switched on since makeSafe(). A writer that finds it true must not finish a pulse.
+  bool halted() const { return !driven_; }
+
+  // Let outputs push back against the limits that are now passed, as a warm fridge must cool. Each moves out to a
+  // margin beyond its reading, and follows the reading back in.
+  void pardon();
+
   // With no host, call tend() in place of poll(): it keeps the watchdog and the limits, and nothing expires.
   void tend();
   bool ready();                     // false while a limit is tripped, and once after one has cut the outputs
@@ -59,7 +67,7 @@ class Board {
 
   void drive(int actuator, float value);
   void cut(Refusal fault);
-  void watch();
+  void watch(bool pardon);
   void disarm();
   bool tripped() const;
 
@@ -83,11 +91,12 @@ class Board {
   uint16_t expiry_ = 0, patience_ = 0, past_ = 0, far_ = 0, requestCrc_ = 0;
   uint8_t sequence_ = 0, lineLength_ = 0, replyLength_ = 0;
   Refusal fault_ = NONE;
-  bool polled_ = false;
+  bool polled_ = false, driven_ = false;
   char line_[LONGEST + 1], reply_[LONGEST + 1];
 };
 
-// The hardware watchdog, with a period of a second. Board::poll calls both.
+// The hardware watchdog, with a period of a second. Board::poll calls both. On a processor that QloopWatchdog.h does
+// not know, the sketch must define them.
 void startWatchdog();
 void feedWatchdog();
 
