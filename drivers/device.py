@@ -41,3 +41,9 @@ class Device(Closing):
 
     def keep_alive(self) -> None:
         """Tell the device that the loop still runs. While it waits, the loop calls this ten times a second."""
+
+    def halt(self) -> None:
+        """Called after the safe outputs when control stops: end any pulse that a `window` holds on for `min_on`."""
+
+    def push_back(self) -> None:
+        """Called before outputs that the gate allows past a limit, for a device that holds the limits itself."""

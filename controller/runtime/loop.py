@@ -141,6 +141,8 @@ class Loop:
         allowed = gate.allowed
         outputs = gate.shut() if last or step.ended or gate.trip else gate.admit(wanted)
         try:
+            if step.limited and outputs != tuple(self.rig.spec.safe.values()):
+                self.device.push_back()
             self.device.act(self.actions.named(outputs))
             if self._realtime and self.ticker.overdue():
                 self._miss(0)
@@ -174,6 +176,7 @@ class Loop:
         self.recorder.time = self.ticker.due + self._offset + self.rig.period
         try:
             self.device.act(self.actions.named(self.gate.shut()))
+            self.device.halt()
         except DeviceError as error:
             self.recorder.event("link", f"could not command the safe outputs: {error}")
 
