@@ -41,9 +41,23 @@ def load_rig(source: RigSource, overrides: Mapping[str, Any] | None = None) -> R
     for key, value in (overrides or {}).items():
         _override(table, key, value)
     try:
-        return _with_files(table, where)
+        rig = _with_files(table, where)
     except ValidationError as error:
         raise InputError(f"{where}: {explain(error)}") from None
+    _refuse_far_limits(where, rig)
+    return rig
+
+
+def _refuse_far_limits(where: str, rig: Rig) -> None:
+    """A limit over two ranges away is a slip of the pen. This is not the schema's, so that stored runs still open."""
+    for name, sensor in rig.sensors.items():
+        (low, high), reach = sensor.ends, 2 * (sensor.span or 1.0)
+        for key, value in (("min", sensor.limit.min), ("max", sensor.limit.max)) if sensor.limit else ():
+            if value is not None and not low - reach <= value <= high + reach:
+                raise InputError(
+                    f"{where}: sensors.{name}.limit.{key}: {value:g} is far outside the readings, {low:g} to {high:g}, "
+                    "so it would guard nothing; correct it, or widen the range"
+                )
 
 
 def scheduled(rig: Rig, name: str, schedule: Any, keys: Mapping[str, Any]) -> Setpoint:

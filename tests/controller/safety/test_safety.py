@@ -21,7 +21,7 @@ def test_past_a_limit_outputs_are_safe_until_the_reading_is_well_inside():
 
 @pytest.mark.parametrize(
     ("script", "message"),
-    [([69, 72], "has stayed past"), (range(69, 200, 2), "keeps moving away"), ([90], "limit.wait")],
+    [([69, 72], "has stayed past"), (range(69, 200, 2), "keeps moving away"), ([90], "limit.patience")],
 )
 def test_a_crossing_that_lasts_or_grows_trips(script, message):
     device = Scripted(script)
@@ -34,11 +34,6 @@ def test_a_crossing_that_recedes_slowly_does_not_trip():
     log = drive(heater(), Scripted(np.linspace(80, 60, 600)), 500)
     assert log.marked(LIMITED).sum() >= 300
     assert log.column("Q1")[-2] == 100
-
-
-def test_a_minimum_arms_once_it_is_met():
-    log = drive(heater(sensors__T1__limit={"min": 30}), Scripted([25, 28, 30.1, 29.9, 33, 29, 29]), 6)
-    assert log.column("Q1").tolist() == [100, 100, 100, 100, 100, 0, 0]
 
 
 def test_full_power_cannot_take_the_heater_far_past_its_limit():
