@@ -15,8 +15,10 @@ from qloop.controller.rig.schema import Rig
 from qloop.controller.runtime.devices import Say
 from qloop.controller.runtime.session import Session
 from qloop.controller.runtime.stored_twin import load_twin
-from qloop.controller.sources.rows import from_run, resample
-from qloop.controller.sources.table import Reading, read_samples
+from qloop.controller.sources.headings import Reading
+from qloop.controller.sources.resample import resample
+from qloop.controller.sources.rows import complete, from_run
+from qloop.controller.sources.table import read_samples
 from qloop.controller.store.reader import RunPath, RunReader
 from qloop.controller.store.rows import FALSE_READING, FIRST, Log
 from qloop.controller.store.status import status
@@ -34,11 +36,12 @@ def learn(
     units: Mapping[str, str] | None = None,
     decimal: str | None = None,
     interval: float | None = None,
+    sheet: str | None = None,
     simulated: bool = False,
     seed: int = 0,
     say: Say = lambda text: print(text, file=sys.stderr),
 ) -> dict[str, Any]:
-    """Pool CSV logs and runs into the run `out`, and return its `status`.
+    """Pool logs and runs into the run `out`, and return its `status`.
 
     Logs count as measured unless `simulated`. With `check`, the result has "rmse" by sensor: the error of the
     twin, running free over that log from its first reading. Every source is read before anything is written.
@@ -48,7 +51,7 @@ def learn(
         raise InputError("--decimal is . or , and --interval is a number of seconds above 0")
     if check is not None and rig.method != "twin":
         raise InputError(f"--check tests a twin, but this rig learns by {rig.method}")
-    how = Reading({name: str(it) for name, it in (columns or {}).items()}, units or {}, decimal, interval)
+    how = Reading({name: str(it) for name, it in (columns or {}).items()}, units or {}, decimal, interval, sheet)
     paths = [Path(it) for it in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
     if not paths or Path(out).resolve() in [path.resolve() for path in paths]:
         raise InputError("give one or more logs or runs to learn from, and another folder for --out")
@@ -78,7 +81,7 @@ def _read(rig: Rig, path: Path, how: Reading, simulated: bool, say: Say) -> tupl
             theirs, simulated = reader.log(), bool(reader.facts["simulated"])
         log = from_run(rig, str(path), theirs) if len(theirs) > 1 else theirs
     else:
-        log = resample(rig, str(path), *read_samples(rig, path, how, say))
+        log = complete(resample(rig, str(path), read_samples(rig, path, how, say)))
     if not len(log.transitions):
         raise InputError(f"{path}: it holds no two good readings one period apart")
     return log, simulated

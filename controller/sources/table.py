@@ -1,183 +1,213 @@
-"""A CSV log as samples of a rig's signals, in the rig's units."""
+"""A log as samples of a rig's signals, in the rig's units."""
 
 import re
-import unicodedata
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qloop.controller.rig.schema import Rig
-from qloop.controller.sources.rows import parted
-from qloop.controller.store.rows import Floats
-from qloop.controller.tables import cells, units
+from qloop.controller.sources import clock, headings, long_form, values
+from qloop.controller.sources.headings import Reading
+from qloop.controller.sources.resample import Signal, parted
+from qloop.controller.tables import cells, times, units
+from qloop.controller.tables.cells import Floats, Where
 from qloop.controller.tables.sheet import Sheet, open_sheet
 from qloop.drivers.errors import InputError, suggest
 
-TIME = "time"
-_TIME_NAMES = ("time", "elapsedtime", "elapsed", "timestamp", "datetime", "seconds", "t", "millis", "date")
+Rows = NDArray[np.intp]
+Say = Callable[[str], None]
 
 
-@dataclass(frozen=True)
-class Reading:
-    """What the user says about logs, beyond what they say themselves."""
+class Place(NamedTuple):
+    """Where a signal is in a table."""
 
-    columns: Mapping[str, str] = field(default_factory=dict)  # a signal or "time" → a heading, or a number from 1
-    units: Mapping[str, str] = field(default_factory=dict)  # a signal or "time" → the unit that its column is in
-    decimal: str | None = None
-    interval: float | None = None  # seconds between rows, for a log with no time
+    column: int
+    rows: Rows
+    labels: Sequence[str] = ()  # of its series, in long form
+    unit: str = ""
 
 
-def read_samples(rig: Rig, path: Path, how: Reading, say: Callable[[str], None]) -> tuple[Floats, dict[str, Floats]]:
-    """Rising times in seconds, and the column of every sensor and actuator and of any setpoint that has one."""
-    names = [*rig.names, TIME]
+def read_samples(rig: Rig, path: Path, how: Reading, say: Say) -> dict[str, Signal]:
+    """Every sensor and actuator, and any setpoint that the log has."""
+    names = [*rig.names, headings.clock_name(rig)]
     for name in (*how.columns, *how.units):
         if name not in names:
             raise InputError(f"the rig has no signal {name!r}; {suggest(name, names)}")
-    sheet = open_sheet(path, lambda row: sum(bool(_find(row, how.columns.get(name, name))) for name in names))
-    places = _match(rig, sheet, how)
-    lines, found = sheet.columns(list(places.values()))
-    if len(lines) < 2:
-        raise InputError(f"{path}: the table has fewer than two rows")
-    text = dict(zip(places, found, strict=True))
-    decimal = how.decimal or cells.decimal_mark(found, sheet.separator)
+    kinds = [*([how.columns.get(name, name)] for name in rig.names), long_form.VALUES, long_form.LABELS]
+    kinds.append([how.columns[names[-1]]] if names[-1] in how.columns else headings.TIME_HEADINGS)
 
-    def where(name: str) -> cells.Where:
-        return lambda row: f"{path}, line {lines[row]}, {_title(sheet, places[name])}"
+    def matches(row: list[str]) -> int:
+        spelt = {headings.key(it) for cell in row for it in (cell, headings.split(cell)[0])} - {""}
+        return sum(any(headings.key(it) in spelt and not it.isdecimal() for it in kind) for kind in kinds)
 
-    def column(name: str, wanted: str) -> Floats:
-        values, written = cells.numbers(text[name], decimal, where(name))
-        heading = sheet.header[places[name]] if sheet.header else ""
-        unit = how.units.get(name) or written or _split(heading)[1]
-        if name == TIME and not unit:
-            unit = "ms" if _key(heading) == "millis" else ""
-        if name != TIME and (scale := re.fullmatch(r"(-?\d+(?:\.\d+)?)\.\.(-?\d+(?:\.\d+)?)", unit)):
-            (low, high), first, last = rig.ends(name), float(scale[1]), float(scale[2])
-            return low + (values - first) * (high - low) / ((last - first) or np.nan)
-        if not unit or not wanted:
-            return values
-        try:
-            return units.convert(values, unit, wanted)
-        except InputError as error:
-            raise InputError(f"{where(name)(0)}: {error}; say what it is in with --unit {name}=UNIT") from None
-
-    if TIME not in places:
-        time: Floats = np.arange(len(lines), dtype=np.float64) * float(how.interval or 0)
-    elif cells.is_stamp(text[TIME]):
-        dated = map(" ".join, zip(text["_date"], text[TIME], strict=True)) if "_date" in text else text[TIME]
-        time = cells.stamps(list(dated), where(TIME))
-    else:
-        time = column(TIME, "s")
-    keep = _ordered(time, text.get(TIME, ()), where(TIME))
-    samples = {name: column(name, rig.unit(name))[keep] for name in rig.names if name in places}
-    for name, values in samples.items():
-        if name not in rig.setpoints:
-            _require_plausible(rig, name, values, f"{path}, {_title(sheet, places[name])}", name in how.units)
-        low, high = rig.ends(name)
-        if name in rig.actuators and ((values < low) | (values > high)).any():
-            say(f"{path}: {name} is taken to saturate at its levels, {low:g} to {high:g}; the log goes beyond.")
-    if missing := sum(int(np.isnan(values).sum()) for name, values in samples.items() if name not in rig.setpoints):
-        say(f"{path}: {missing} cell(s) hold no number, and are left out.")
-    starts = np.array(text["_first"])[keep] == "1" if "_first" in text else np.zeros(len(keep), np.bool_)
-    return parted(rig, time[keep] - time[keep[0]], starts), samples
+    return _Table(rig, open_sheet(path, matches, how.sheet), how, say).signals()
 
 
-def _key(text: str) -> str:
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).casefold())
+class _Table:
+    """The wanted columns of a sheet, and where in them each signal is."""
 
+    def __init__(self, rig: Rig, sheet: Sheet, how: Reading, say: Say) -> None:
+        self.rig, self.sheet, self.how, self.say = rig, sheet, how, say
+        self.clock, self.stated = headings.clock_name(rig), units.stated(sheet.titles)
+        own: dict[str, int] = {}
+        for name in rig.names:
+            if (place := headings.place(sheet, name, how.columns.get(name), [name], [*own.values()])) is not None:
+                own[name] = place
+        given = how.columns.get(self.clock)
+        self.time = [] if how.interval else headings.time_places(sheet, self.clock, given, [*own.values()])
+        absent = [name for name in rig.names if name not in own and self._needed(name)]
+        self.form = long_form.layout(sheet, self.time, not absent) if self.time else None
+        if absent and not self.form:
+            raise headings.missing(sheet, absent[0], how.columns.get(absent[0]))
+        # As `qloop export` marks the beginning of an episode.
+        self.first = [i for i, it in enumerate(sheet.header) if it in ("first", "_first") and i not in own.values()]
+        self.places = self._series(self.form) if self.form else self._columns(own)
 
-def _split(heading: str) -> tuple[str, str]:
-    """A heading's name and unit: T1 (°C), T1 [degC] or T1_C."""
-    heading = unicodedata.normalize("NFKC", heading)
-    if match := re.fullmatch(r"(.+?)\s*[(\[](.*)[)\]]\s*", heading, re.DOTALL):
-        return match[1], match[2]
-    match = re.fullmatch(r"(.+)[\s_/]([^\s_/]+)", heading.strip())
-    return (match[1], match[2]) if match and units.canonical(match[2]) in units.COMMON.values() else (heading, "")
+    def signals(self) -> dict[str, Signal]:
+        numeric = {place.column for place in self.places.values()} | set(self.time[-1:])
+        decimal = self.how.decimal or cells.decimal_mark([self.text[it] for it in numeric], self.sheet.separator)
+        used = np.unique(np.concatenate([place.rows for place in self.places.values()]))
+        if len(used) < 2:
+            raise InputError(f"{self.sheet.path}: the table has fewer than two rows")
+        time = np.full(len(self.lines), np.nan)
+        time[used] = self._seconds(used, decimal)
+        if not self.form:
+            used = self._in_order(time, used)
+        signals, unread = {}, 0
+        for name, place in self.places.items():
+            rows = self._in_order(time, place.rows) if self.form else used
+            numbers, blank = values.read(self.rig, self._column(name, place, rows), decimal, self.say)
+            signal = Signal(time[rows[~blank]], numbers[~blank])
+            held = self._is_held(name, signal, float(blank.mean()))
+            # A blank among samples is a sample that is missing.
+            signals[name] = signal._replace(held=True) if held else Signal(time[rows], numbers)
+            unread += 0 if name in self.rig.setpoints else int(np.isnan(signals[name].values).sum())
+        if unread:
+            self.say(f"{self.sheet.path}: {unread} cell(s) hold no number, and are left out.")
+        return signals
 
+    def _needed(self, name: str) -> bool:
+        return name not in self.rig.setpoints or name in self.how.columns
 
-def _find(header: list[str], name: str) -> list[int]:
-    """The columns of this name, spelt as it is or, failing that, in any way."""
-    if name.isdecimal():
-        return []
-    exact = [i for i, heading in enumerate(header) if name in (heading.strip(), _split(heading)[0])]
-    alike = [i for i, heading in enumerate(header) if _key(name) in (_key(heading), _key(_split(heading)[0]))]
-    return exact or (alike if _key(name) else [])
+    def _load(self, wanted: Sequence[int]) -> Rows:
+        """Read these columns and the time. Returns the rows that have not been cut short."""
+        wanted = list(dict.fromkeys([*self.time, *wanted, *self.first]))
+        lines, found = self.sheet.columns(wanted)
+        if len(lines) < 2:
+            raise InputError(f"{self.sheet.path}: the table has fewer than two rows")
+        self.lines = np.array(lines)
+        self.text = {place: np.array(found.pop(0), dtype=object) for place in wanted}
+        # The end of the file or a reset may have cut a line. Then a cell is shorter than any other in its column.
+        suspect = np.isin(self.lines + 1, self.sheet.messages)
+        suspect[-1] |= not self.sheet.finished
+        cut = np.zeros(len(lines), np.bool_)
+        for text in self.text.values() if suspect.any() and not suspect.all() else ():
+            cut[suspect] |= np.fromiter(map(len, text[suspect]), int) < min(map(len, text[~suspect]))
+        if cut.any():
+            self.say(f"{self.sheet.path}, line {self.lines[cut][0]}: it seems to be cut short, and is left out.")
+        return np.flatnonzero(~cut)
 
+    def _columns(self, own: dict[str, int]) -> dict[str, Place]:
+        rows = self._load([*own.values()])
+        rows = rows[np.any([self.text[place][rows] != "" for place in own.values()], axis=0)]
+        return {name: Place(place, rows) for name, place in own.items()}
 
-def _title(sheet: Sheet, place: int) -> str:
-    return f"column {sheet.header[place]!r}" if sheet.header else f"column {place + 1}"
+    def _series(self, form: long_form.Layout) -> dict[str, Place]:
+        specs = {
+            name: long_form.column_of(self.sheet, form, self.how.columns.get(name, name)) for name in self.rig.names
+        }
+        wanted = [*form.labels, form.unit, *(column for column, _ in specs.values())]
+        whole = self._load([it for it in wanted if it is not None])
+        series, places = long_form.Series(self.sheet, [self.text[it][whole] for it in form.labels]), {}
+        for name, (column, spec) in specs.items():
+            if column is None:
+                if self._needed(name):
+                    raise headings.missing(self.sheet, name, self.how.columns.get(name))
+                continue
+            rows, labels = series.choose(name, spec, self.text[column][whole], self._needed(name))
+            if len(rows := whole[rows]):
+                beside = set() if form.unit is None else set(self.text[form.unit][rows]) - {""}
+                if len(beside) > 1:
+                    raise InputError(
+                        f"{self.sheet.path}: {name} is in {' and '.join(sorted(beside))}; cut the log in two"
+                    )
+                places[name] = Place(column, rows, labels, next(iter(beside), ""))
+        return places
 
+    def _where(self, column: int, rows: Rows) -> Where:
+        return lambda row: f"{self.sheet.path}, line {self.lines[rows[row]]}, {headings.title(self.sheet, column)}"
 
-def _match(rig: Rig, sheet: Sheet, how: Reading) -> dict[str, int]:
-    places: dict[str, int] = {}
-    for name in (*rig.names, *([] if how.interval else [TIME])):
-        given = how.columns.get(name)
-        if given and given.isdecimal():
-            if not 1 <= int(given) <= sheet.width:
-                raise InputError(f"{sheet.path}: --column {name}={given}: its columns are 1 to {sheet.width}")
-            found = [int(given) - 1]
-        else:
-            spellings = [given] if given else _TIME_NAMES if name == TIME else [name]
-            free = ([i for i in _find(sheet.header, each) if given or i not in places.values()] for each in spellings)
-            found = next(filter(None, free), [])
-        if len(found) > 1:
-            both = " and ".join(str(i + 1) for i in found)
-            raise InputError(f"{sheet.path}: columns {both} could each be {name}; choose with --column {name}=NUMBER")
-        if found:
-            places[name] = found[0]
-        elif given or name not in rig.setpoints:
-            has = "its columns are " + ", ".join(map(repr, sheet.header[:20])) if sheet.header else "it has no header"
-            other = ", or give --interval SECONDS" if name == TIME else ""
-            raise InputError(
-                f"{sheet.path}: no column for {given or name} ({has}); "
-                f"name one with --column {name}=HEADING or --column {name}=NUMBER, counting from 1{other}"
-            )
-    dates = [i for i in _find(sheet.header, "date") if i not in places.values()]
-    for i in _find(sheet.header, "first"):  # as `qloop export` marks the beginning of an episode
-        places |= {} if i in places.values() else {"_first": i}
-    return places | ({"_date": dates[0]} if dates and TIME in places and TIME not in how.columns else {})
+    def _heading(self, column: int) -> str:
+        return self.sheet.header[column] if self.sheet.header else ""
 
-
-def _ordered(time: Floats, text: tuple[str, ...], where: cells.Where) -> np.typing.NDArray[np.intp]:
-    """The rows that have a time, oldest first. Rows below the last such are a footer."""
-    keep = np.flatnonzero(np.isfinite(time))
-    for row in np.flatnonzero(~np.isfinite(time[: keep[-1] if len(keep) > 1 else None])).tolist():
-        if re.search(r"\d", text[row]) or len(keep) < 2:
-            raise InputError(f"{where(row)}: {text[row]!r} is not a time; write seconds, or 2030-01-31 12:00:00")
-    if (np.diff(time[keep]) < 0).mean() > 0.5:
-        keep = keep[::-1]
-    for row in keep[1:][np.diff(time[keep]) < 0]:
-        raise InputError(f"{where(row)}: the time goes back to {text[row]!r}; sort the log, or cut it in two there")
-    return keep
-
-
-def _require_plausible(rig: Rig, name: str, values: Floats, column: str, unit_given: bool) -> None:
-    values = values[np.isfinite(values)]
-    if not len(values):
-        raise InputError(f"{column}: it holds no numbers")
-    low, high = rig.ends(name)
-    unit, actuator = rig.unit(name), name in rig.actuators
-
-    def fits(candidate: Floats) -> bool:
-        slack = 0.02 * (high - low)
-        return bool(((candidate < low - slack) | (candidate > high + slack)).mean() <= (0.01 if actuator else 0.2))
-
-    cure = f"check the column, or say what it is in with --unit {name}=UNIT"
-    if actuator and not unit_given and unit == "%" and high >= 10 and 0 < values.max() <= 1:
-        cure = f"it looks like a fraction: give --unit {name}=fraction, or --unit {name}=% if it is right"
-    elif fits(values) or unit_given or (not actuator and rig.sensors[name].wrap):
-        return
-    elif actuator:
-        cure = (
-            f"if it is in counts, give their full scale, as in --unit {name}=0..255; if not, --unit {name}={unit or 1}"
+    def _column(self, name: str, place: Place, rows: Rows) -> values.Column:
+        written = (headings.split(it)[1] for it in (self._heading(place.column), *place.labels))
+        # Home Assistant names each of InfluxDB's measurements after its unit.
+        measurement = [it for it in place.labels if it.startswith("°") or it == "%"]
+        title = f"series {'+'.join(place.labels)!r}" if place.labels else headings.title(self.sheet, place.column)
+        return values.Column(
+            name,
+            self.text[place.column][rows].tolist(),
+            self._where(place.column, rows),
+            f"{self.sheet.path}, {title}",
+            self.how.units.get(name, ""),
+            place.unit or next(filter(None, written), ""),
+            measurement or self.stated,
         )
-    elif units.canonical(unit) in units.TEMPERATURES:
-        for other in (sign for sign in units.TEMPERATURES.values() if fits(units.convert(values, sign, unit))):
-            cure = (
-                f"it looks like {other}: give --unit {name}={other.lstrip('°')}, or --unit {name}={unit} if it is right"
+
+    def _seconds(self, rows: Rows, decimal: str | None) -> Floats:
+        if not self.time:
+            return np.arange(len(rows), dtype=np.float64) * float(self.how.interval or 0)
+        *dates, own = (self.text[place][rows] for place in self.time)
+        text, where = (dates[0] + " " + own if dates else own).tolist(), self._where(self.time[-1], rows)
+        given, heading = self.how.units.get(self.clock, ""), self._heading(self.time[-1])
+        if not times.is_stamp(text):
+            stated = clock.unit_in(heading) or next(
+                (it for it in self.stated if units.canonical(it) in units.TIMES), ""
             )
-    raise InputError(
-        f"{column}: it runs from {values.min():g} to {values.max():g}, but {name} covers {low:g} to {high:g} {unit}; "
-        + cure
-    )
+            return clock.from_numbers(text, given, stated, decimal, where)
+        if times.is_short(text):
+            return clock.from_short(text, given, heading, self.rig.period, where, self.say)
+        return times.stamps(text, where)
+
+    def _in_order(self, time: Floats, rows: Rows) -> Rows:
+        """The rows that have a time, oldest first. Moves the time on, in place, wherever the log starts afresh."""
+        if not self.time:
+            return rows
+        text, known = self.text[self.time[-1]], np.flatnonzero(np.isfinite(time[rows]))
+        where = self._where(self.time[-1], np.arange(len(time)))
+        body = rows[: known[-1] if len(known) > 1 else None]  # what is below the last time is a footer
+        for row in body[~np.isfinite(time[body])].tolist():
+            if re.search(r"\d", text[row]) or len(known) < 2:
+                raise InputError(f"{where(row)}: {text[row]!r} is not a time; write seconds, or 2030-01-31 12:00:00")
+        rows = rows[known]
+        if (np.diff(time[rows]) < 0).sum() > (np.diff(time[rows]) > 0).sum():
+            rows = rows[::-1]
+        if self.form and re.search(r":\d\d(\.\d+)?(Z|[-+]\d\d:?\d\d)$", text[rows[0]]):  # no clock was put back
+            return rows[np.argsort(time[rows], kind="stable")]
+        back = np.diff(time[rows], prepend=-np.inf) < 0
+        # A board counts from 0 again when it is reset, and may say so.
+        told = np.diff(np.searchsorted(self.sheet.messages, self.lines[rows]), prepend=0) != 0
+        counted = headings.key(self._heading(self.time[-1])) in ("millis", "micros")
+        for row in rows[back & ~((told | counted) & (not self.form))]:
+            raise InputError(f"{where(row)}: the time goes back to {text[row]!r}; sort the log, or cut it in two there")
+        if not self.form:
+            marked = self.text[self.first[-1]][rows] == "1" if self.first else False
+            onward = time[rows] - np.cumsum(np.where(back, np.diff(time[rows], prepend=0), 0))
+            time[rows] = parted(self.rig, onward, back | marked)
+        return rows
+
+    def _is_held(self, name: str, logged: Signal, blank: float) -> bool:
+        """Whether a signal is logged when it changes, rather than sampled."""
+        waits, repeats = np.diff(logged.time), (np.diff(logged.values) == 0).any()
+        if self.form:
+            regular = float((np.abs(waits - np.median(waits)) <= np.median(waits) / 2).mean()) if len(waits) > 1 else 0
+            # Changes come regularly too, in a signal that changes at nearly every poll; but they never repeat.
+            sampled = regular > (0.9 if repeats else 0.99) and "last_changed" not in self.sheet.header
+            return name not in self.rig.sensors or not sampled
+        if name in self.rig.sensors:
+            return blank > 0.2 and not repeats  # more blanks than a logger that works would drop
+        return blank > 0.5 or (blank > 0 and not repeats)

@@ -1,9 +1,8 @@
-"""Numbers and times as people and spreadsheets write them."""
+"""Numbers and states as people and spreadsheets write them."""
 
 import contextlib
 import re
 import unicodedata
-import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,8 +15,25 @@ Where = Callable[[int], str]  # names the file, line and column of a row, for a 
 
 _NUMBER = re.compile(r"'?([-+]?(?:\d[\d.,' ]*|[.,]\d+)(?:[eE][-+]?\d+)?) ?([^\d\s.,:]{0,6})")
 _GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:{0}\d{{3}})+"
-_SWITCH = {"true": 1.0, "on": 1.0, "yes": 1.0, "high": 1.0, "false": 0.0, "off": 0.0, "no": 0.0, "low": 0.0}
+_DATUM = re.compile(
+    r"[^\w\s]{0,2}\d[\d.,:/'+\-−TZeE\s]*(?:[^\d\s,;|]{0,6})|\d{1,2}[ -]\w{3,9}[ -]\d.*|\w{3,9} \d{1,2}, \d.*"
+    r"|(?:\d[\d.,]* ?[A-Za-z]{1,7} ?){1,4}"  # 1h 30min
+)
 _SIGNS = str.maketrans("−’", "-'")
+
+ON = {"on", "true", "yes", "high", "heating", "cooling", "drying", "humidifying", "running", "active"}
+OFF = {"off", "false", "no", "low", "idle", "standby", "stopped", "inactive"}
+BLANK = {"", "-", "null", "none", "undefined", "nan", "na", "n/a", "#n/a"}  # nothing was logged
+UNKNOWN = {"unavailable", "unknown", "offline", "err", "error", "fault", "ovf", "inf", "-inf"}  # nothing was known
+
+
+def is_datum(cell: str) -> bool:
+    """Whether it looks like a number or a time."""
+    return len(cell) < 100 and bool(_DATUM.fullmatch(cell.strip()))
+
+
+def is_state(cell: str) -> bool:
+    return (word := cell.strip().lower()) in ON or word in OFF or word in UNKNOWN or word == "nan"
 
 
 def decimal_mark(columns: Sequence[Sequence[str]], separator: str) -> str | None:
@@ -29,7 +45,7 @@ def decimal_mark(columns: Sequence[Sequence[str]], separator: str) -> str | None
     points, commas = (len(re.findall(rf"\d{m}(?!\d{{3}}(?!\d))\d|(?<![\d.,])0{m}\d", text)) for m in (r"\.", ","))
     if points or commas:
         return "." if points > commas else ","
-    return {";": ",", ",": "." if "." in text else None}.get(separator)
+    return {";": ",", ",": "." if "." in text else None, "": "." if "." in text else None}.get(separator)
 
 
 def numbers(cells: Sequence[str], decimal: str | None, where: Where) -> tuple[Floats, str]:
@@ -55,7 +71,7 @@ def _number(cell: str, decimal: str | None) -> tuple[float, str]:
     if not (match := _NUMBER.fullmatch(text)):
         if re.search(r"\d", text) and not text.startswith("#"):
             raise ValueError("is not a number")
-        return _SWITCH.get(text.lower(), np.nan), ""
+        return 1.0 if text.lower() in ON else 0.0 if text.lower() in OFF else np.nan, ""
     digits = match[1].strip()
     if decimal is None and re.search("[.,]", digits):
         raise ValueError("could have a decimal mark or a thousands mark; say which with --decimal , or --decimal .")
@@ -66,47 +82,3 @@ def _number(cell: str, decimal: str | None) -> tuple[float, str]:
         return float(re.sub("[.,' ]", "", whole) + (f".{fraction}" if fraction else "")), match[2]
     except ValueError:
         raise ValueError("is not a number") from None
-
-
-def is_stamp(cells: Sequence[str]) -> bool:
-    return sum(":" in cell or bool(re.search(r"\d[-/T]\d", cell)) for cell in cells[:20]) * 2 > len(cells[:20])
-
-
-def stamps(cells: Sequence[str], where: Where) -> Floats:
-    """Time stamps as seconds. Only the intervals matter, so the order of day and month seldom does."""
-    text = pd.Series(cells, dtype=object).str.strip().str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
-    first = next((cell for cell in text if ":" in cell), str(text.iloc[0]))
-    if re.fullmatch(r"\d+:\d\d(:\d\d)?(\.\d+)?", first):
-        if first.count(":") == 1 and "." not in first and text.duplicated().mean() > 0.5:
-            raise InputError(f"{where(0)}: {first!r} has no seconds; save the times with them")
-        spans = pd.to_timedelta(text if first.count(":") == 2 else "0:" + text, errors="coerce")
-        return _unwrap(np.asarray(spans.dt.total_seconds(), np.float64), 86400 if first.count(":") == 2 else 3600)
-    if re.fullmatch(r"\d+:\d\d:\d\d(\.\d+)? ?[AaPp][Mm]", first):
-        return _unwrap(_seconds("2000-01-01 " + text, "mixed"), 86400)
-    formats: set[str | None] = {"ISO8601"}
-    if not re.match(r"\d{4}-?\d\d-?\d\d", first):
-        with warnings.catch_warnings(action="ignore"):
-            formats = {pd.tseries.api.guess_datetime_format(first, dayfirst=day) for day in (True, False)}
-    parsed = [_seconds(text, each or "mixed") for each in sorted(formats, key=str)]
-    fewest = min(np.isnan(each).sum() for each in parsed)
-    best, *others = (each for each in parsed if np.isnan(each).sum() == fewest)
-    if others and not np.allclose(np.diff(best), np.diff(others[0]), equal_nan=True):
-        # A log that runs through midnight without a break says which way its dates go.
-        best, other = sorted((best, others[0]), key=lambda each: float(np.nanmax(np.abs(np.diff(each)))))
-        if np.nanmax(np.abs(np.diff(best))) > 86400:
-            row = int(np.nanargmax(np.abs(np.diff(best) - np.diff(other)))) + 1
-            raise InputError(f"{where(row)}: {cells[row]!r} could be day/month or month/day; write it as 2030-01-31")
-    return best
-
-
-def _seconds(text: "pd.Series[str]", form: str) -> Floats:
-    moments = pd.to_datetime(text, format=form, errors="coerce", utc=True)
-    return np.asarray((moments - moments.min()).dt.total_seconds(), dtype=np.float64)
-
-
-def _unwrap(seconds: Floats, turn: float) -> Floats:
-    """A clock with no date starts again at midnight."""
-    seconds, known = seconds.copy(), np.isfinite(seconds)
-    if known.any() and seconds[known].max() < turn:
-        seconds[known] = np.unwrap(seconds[known], period=turn)
-    return seconds

@@ -1,21 +1,18 @@
-"""Finding the table in a text file: its separator, its header and its rows."""
+"""Finding the table in a file: its separator or its sheet, its header and its rows."""
 
-import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from qloop.drivers.errors import InputError
+from qloop.controller.tables import content, text
+from qloop.controller.tables.cells import is_datum, is_state
+from qloop.controller.tables.text import SAMPLE, Source
+from qloop.drivers.errors import InputError, suggest
 
-MAX_BYTES = 200_000_000
-SAMPLE = 300  # lines in which the table must begin
-SEPARATORS = "\t;,| "
-_DATUM = re.compile(
-    r"[^\w\s]{0,2}\d[\d.,:/'+\-−TZeE\s]*(?:[^\d\s,;|]{0,6})|\d{1,2}[ -]\w{3,9}[ -]\d.*|\w{3,9} \d{1,2}, \d.*"
-)
+Matches = Callable[[list[str]], int]
 
 
 @dataclass(frozen=True)
@@ -23,48 +20,84 @@ class Sheet:
     """`header` is empty if the file has none. Its cells carry the row of units below it, if there is one."""
 
     path: Path
+    rows: Source
     separator: str
+    finished: bool  # whether its last line has its end
+    titles: list[str]  # the lines above the data, but for the header
     header: list[str]
     width: int
     first: int  # the line where the data begin
+    sample: list[list[str]]  # the first rows of data
+    messages: list[int] = field(default_factory=list)  # the lines of words that `columns` has passed over
 
-    def columns(self, wanted: Sequence[int]) -> tuple[list[int], list[tuple[str, ...]]]:
+    def columns(self, wanted: Sequence[int]) -> tuple[list[int], list[Sequence[str]]]:
         """The line number of each row, and the wanted columns. Rows that hold no datum are passed over."""
-        lines, rows = [], []
-        for line, cells in _rows(self.path, self.separator):
+        lines, found, width = list[int](), list[str](), self.width
+        lead, widths = next((i for i in range(width) if self.holds_data(i)), 0), set(map(len, self.sample))
+        for line, cells in self.rows():
             if line < self.first or not cells or cells[0].startswith("#"):
                 continue
-            if len(cells) > self.width and any(cell.strip() for cell in cells[self.width :]):
-                raise InputError(
-                    f"{self.path}, line {line}: {len(cells)} cells, where the table has {self.width}; "
-                    "put quotes round any cell that holds the separator"
-                )
-            if len(cells) < self.width:
-                cells += [""] * (self.width - len(cells))
+            if len(cells) != width:
+                if len(cells) not in widths and not is_datum("".join(cells[lead : lead + 1]) or "0"):
+                    self.messages.append(line)
+                    continue
+                if any(cell.strip() for cell in cells[width:]):
+                    raise InputError(
+                        f"{self.path}, line {line}: {len(cells)} cells, where the table has {width}; "
+                        "put quotes round any cell that holds the separator"
+                    )
+                cells += [""] * (width - len(cells))
             row = [cells[column] for column in wanted]
-            if row[0][:1].isdigit() or any(_DATUM.fullmatch(cell.strip()) for cell in row):
+            if row[0][:1].isdigit() or any(map(is_datum, row)):
                 lines.append(line)
-                rows.append(row)
-        return lines, list(zip(*rows, strict=True)) or [()] * len(wanted)
+                found += row
+            elif any(row):
+                self.messages.append(line)
+        return lines, [found[k :: len(wanted)] for k in range(len(wanted))]
+
+    def holds_data(self, column: int) -> bool:
+        """Whether it begins with numbers or times, rather than words."""
+        cells = [row[column] for row in self.sample if column < len(row) and row[column].strip()]
+        return 2 * sum(map(is_datum, cells)) > len(cells)
 
 
-def open_sheet(path: Path, matches: Callable[[list[str]], int] = lambda row: 0) -> Sheet:
-    """`matches` counts the wanted names in a row, to tell the header from the titles above it."""
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: a log is at most {MAX_BYTES // 10**6} MB; cut it into several files")
-        samples = {mark: list(itertools.islice(_rows(path, mark), SAMPLE)) for mark in SEPARATORS}
-    except OSError as error:
-        raise InputError(f"{path}: cannot read the log: {error.strerror}") from None
-    if any("\0" in cell for _, cells in samples[","] for cell in cells):
-        raise InputError(f"{path}: this is not UTF-8 text; save it as CSV UTF-8")
-    separator = max(
-        SEPARATORS, key=lambda mark: sum(_tabular(cells) for _, cells in samples[mark]) * (0.8 if mark == " " else 1)
-    )
-    rows = [(line, cells) for line, cells in samples[separator] if any(cell.strip() for cell in cells)]
+def open_sheet(path: Path, matches: Matches = lambda row: 0, name: str | None = None) -> Sheet:
+    """`matches` counts the wanted names in a row, to tell the header from the titles above it.
+
+    `name` chooses among the sheets of a workbook. Without it, the one whose header matches best is taken.
+    """
+    data = content.read(path)
+    if content.is_workbook(data):
+        return _choose(path, data, matches, name)
+    ways = text.readings(path, data)
+    shares = {mark: sum(_tabular(cells) for _, cells in itertools.islice(ways[mark](), SAMPLE)) for mark in ways}
+    separator = max(ways, key=lambda mark: shares[mark] * (0.8 if mark == " " else 1))
+    if sheet := _find(path, ways[separator], separator, data.endswith((b"\n", b"\r")), matches):
+        return sheet
+    raise InputError(f"{path}: found no table of numbers in the first {SAMPLE} lines")
+
+
+def _choose(path: Path, data: bytes, matches: Matches, name: str | None) -> Sheet:
+    from qloop.controller.tables import workbook
+
+    sources = workbook.sheets(path, data)
+    if name is not None and name not in sources:
+        raise InputError(f"{path} has no sheet {name!r}; {suggest(name, sources)}")
+    found = {it: _find(path, rows, "", True, matches) for it, rows in sources.items() if name in (None, it)}
+    scores = {it: matches(sheet.header) for it, sheet in found.items() if sheet}
+    best = [it for it, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1:
+        raise InputError(f"{path}: sheets {' and '.join(map(repr, best[:5]))} each hold a table; choose with --sheet")
+    if best and (sheet := found[best[0]]):
+        return sheet
+    raise InputError(f"{path}: found no table of numbers in the first {SAMPLE} rows of a sheet")
+
+
+def _find(path: Path, source: Source, separator: str, finished: bool, matches: Matches) -> Sheet | None:
+    rows = [(line, cells) for line, cells in itertools.islice(source(), SAMPLE) if any(map(str.strip, cells))]
     data = [i for i, (_, cells) in enumerate(rows) if _tabular(cells) and not cells[0].startswith("#")]
     if not data:
-        raise InputError(f"{path}: found no table of numbers in the first {SAMPLE} lines")
+        return None
     usual = Counter(len(rows[i][1]) for i in data).most_common(1)[0][0]
     named = max(range(len(rows)), key=lambda i: matches(rows[i][1]))
     top = named if matches(rows[named][1]) and named < data[-1] and named not in data else None
@@ -72,26 +105,21 @@ def open_sheet(path: Path, matches: Callable[[list[str]], int] = lambda row: 0) 
     if top is None and start and len(rows[start - 1][1]) >= usual and start - 1 not in data:
         top = start - 1
     header = [] if top is None else [cell.strip().lstrip("# ") for cell in rows[top][1]]
-    if top is not None and start == top + 2 and not any(_DATUM.fullmatch(cell) for cell in rows[top + 1][1]):
-        units = itertools.zip_longest(header, (cell.strip(" ()[]") for cell in rows[top + 1][1]), fillvalue="")
-        header = [f"{name} ({unit})" if 0 < len(unit) < 9 and unit.strip("-=") else name for name, unit in units]
-    return Sheet(path, separator, header, len(header) or max(len(rows[i][1]) for i in data), rows[start][0])
-
-
-def _rows(path: Path, separator: str) -> Iterator[tuple[int, list[str]]]:
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        reader = csv.reader(
-            map(str.strip, file) if separator == " " else file, delimiter=separator, skipinitialspace=True
-        )
-        try:
-            for cells in reader:
-                yield reader.line_num, cells
-        except csv.Error as error:
-            raise InputError(f"{path}, line {reader.line_num}: {error}") from None
+    if top is not None and start == top + 2 and not any(map(is_datum, below := rows[top + 1][1])):
+        units = itertools.zip_longest(header, (cell.strip(" ()[]") for cell in below), fillvalue="")
+        if len(below) > 1 + (below[0] == text.STAMP):  # or it is a message
+            header = [
+                f"{a} ({unit})" if 0 < len(unit) < 12 and unit.strip("-=") not in ("", a) else a for a, unit in units
+            ]
+    titles = ["\t".join(cells) for i, (_, cells) in enumerate(rows[:start]) if i != top]
+    width, sample = len(header) or max(len(rows[i][1]) for i in data), [rows[i][1] for i in data if i >= start]
+    return Sheet(path, source, separator, finished, titles, header, width, rows[start][0], sample)
 
 
 def _tabular(cells: list[str]) -> float:
-    """The share of a row's cells that are numbers or times, or 0 if it is not a row of data."""
+    """The share of a row's cells that are numbers, times or states, or 0 if it is not a row of data."""
     filled = [cell.strip() for cell in cells if cell.strip()]
-    data = sum(bool(_DATUM.fullmatch(cell)) for cell in filled)
-    return data / len(filled) if data >= 2 else 0.0
+    data = sum(map(is_datum, filled))
+    data += sum(map(is_state, filled)) if data else 0
+    event = len(filled) > 2 and any(re.match(r"\d{4}-\d\d-\d\dT\d", cell) for cell in filled)  # whatever its state
+    return data / len(filled) if data >= 2 or (data and event) else 0.0

@@ -2,6 +2,8 @@
 
 import functools
 import re
+import unicodedata
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -19,11 +21,14 @@ _SPELLINGS = {
     "second": ("s", "sec", "secs", "second", "seconds"),
     "millisecond": ("ms", "msec", "millis", "milliseconds"),
     "microsecond": ("us", "µs", "micros", "microseconds"),
+    "nanosecond": ("ns", "nanos", "nanoseconds"),
     "minute": ("min", "mins", "minute", "minutes"),
     "hour": ("h", "hr", "hrs", "hour", "hours"),
+    "day": ("day", "days"),
 }
 COMMON = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
 TEMPERATURES = {"degC": "°C", "degF": "°F", "kelvin": "K"}
+TIMES = ("nanosecond", "microsecond", "millisecond", "second", "minute", "hour", "day")
 
 
 def canonical(unit: str) -> str:
@@ -40,6 +45,24 @@ def convert(values: Floats, unit: str, wanted: str) -> Floats:
         return np.asarray(_registry().Quantity(values, canonical(unit)).m_as(canonical(wanted)), dtype=np.float64)
     except Exception:  # pint's parser raises whatever the text leads it to
         raise InputError(f"cannot convert {unit!r} to {wanted!r}") from None
+
+
+def converts(unit: str, wanted: str) -> bool:
+    try:
+        convert(np.zeros(1), unit, wanted)
+    except InputError:
+        return False
+    return True
+
+
+def stated(titles: Iterable[str]) -> list[str]:
+    """The units that titles say the numbers are in: "Unit:C", "time in minutes" or "Kiln (°F)", but not "at 20 °C"."""
+    text = unicodedata.normalize("NFKC", "\n".join(title[:1000] for title in titles))
+    word = r"((?:deg(?:rees?)?\.? ?)?[^\s\d,;:=()\[\]\"]+)"
+    named = re.findall(rf"(?i)(?:units?|scale)[ \t]*[:=\t][ \t]*{word}", text)
+    passing = re.findall(rf"(?i)(?:\bin |[(\[]|(?<![\d ]) *(?=[°º]|deg|celsius|fahrenheit|kelvin)){word}", text)
+    known = [it for it in passing if canonical(it) in (*TEMPERATURES, *TIMES) and (len(it) > 1 or it in "CFK")]
+    return list({canonical(it): it for it in (*named, *known)}.values())
 
 
 @functools.cache
