@@ -22,6 +22,7 @@ class Shortfall(NamedTuple):
     asked: float  # the ramp's rate, in the sensor's unit a second
     possible: float  # the device's as the ramp ends, flat out
     behind: float  # how far the reading is from the setpoint by then
+    since: float  # the reading at which it was last keeping up
 
 
 def shortfalls(
@@ -63,7 +64,9 @@ def shortfalls(
         span = slice(min(last - 1, max((first + last) // 2, last - lag - 1)), last + 1)
         gap = np.sign(rate) * (goals[span] - path[span])
         if gap[-1] > within and (gap[1:] > 0).all() and gap[-1] > gap[-2]:
-            found.append(Shortfall(int(point), rate, (path[last] - path[last - 1]) / rig.period, gap[-1]))
+            keeping_up = np.flatnonzero(np.sign(rate) * (goals[first:last] - path[first:last]) <= within)
+            since = path[first + keeping_up[-1]] if len(keeping_up) else goals[first]
+            found.append(Shortfall(int(point), rate, (path[last] - path[last - 1]) / rig.period, gap[-1], since))
     return found
 
 

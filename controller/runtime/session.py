@@ -16,7 +16,7 @@ from qloop.controller.policy.schedules import Schedules
 from qloop.controller.rig.schema import Rig
 from qloop.controller.runtime.keeper import TwinKeeper
 from qloop.controller.runtime.loop import Loop
-from qloop.controller.runtime.ramps import RampWatch
+from qloop.controller.runtime.ramps import RECALLED, RampWatch
 from qloop.controller.runtime.snapshots import snapshot_of
 from qloop.controller.runtime.stored_twin import prior_for
 from qloop.controller.safety.gate import Gate
@@ -93,6 +93,7 @@ class Session(Closing):
         self._absorbing = True
         self.store.extend(log, **facts)
         self.learner.absorb(log)
+        self._ramps.recall(log)
         self._keeper.absorb(log)
         self._absorbing = False
 
@@ -162,11 +163,14 @@ class Session(Closing):
             self._keeper.resume(reader, None if changes else stored_witness(reader))
         if reader.damage:
             self.store.repair()
+            recent = reader.log(max(reader.first, reader.rows - RECALLED)) if self.rig.method == "twin" else None
         self.learner.announce = self.store.event
         self.schedules = Schedules(self.rig)
         self.schedules.announce, self.schedules.keep = self.store.event, self.store.put
         self.schedules.restore(self.store.facts)
         self._ramps = RampWatch(self.learner, self.schedules, self.store.event)
+        if recent and not changes:
+            self._ramps.recall(recent)
         self.schedules.watch = self._ramps.look
         stack.callback(self._ramps.close)
         self.store.put(rig=rig_data(self.rig), method=self.rig.method, version=version("qloop"))

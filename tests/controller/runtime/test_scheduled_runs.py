@@ -131,9 +131,10 @@ def test_no_ramp_within_the_twins_power_is_reported():
 
 def test_a_ramp_that_is_too_steep_is_reported_once_before_it_begins(tmp_path):
     with Session(scheduled([["0s", 20], ["10min", 20], ["11min", 60]], ramp=True), tmp_path) as session:
-        for _ in range(2):
+        for reading in (45.0, 22.0, 22.0):  # at first it has seen nothing of where the ramp is
             session.learner.twin = Twin.from_data(TWIN.to_data())
-            session.control(session.attach(Scripted([20.0])), 3)
+            session.control(session.attach(Scripted([reading])), 3)
+            assert any(kind == "ramp" for kind, _ in session.store.events) == (reading == 22.0)
         (said,) = (message for kind, message in session.store.events if kind == "ramp")
     assert "from 20 to 60 °C at 11min: it asks for 40 °C a minute" in said
 
