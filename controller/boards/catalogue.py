@@ -37,6 +37,7 @@ class Board:
         """The pins that can do a job."""
         inputs = {*self.output, *self.input_only}
         pins: dict[str, Collection[Pin]] = {"input": inputs, "pull-up": inputs - set(self.no_pull_up)}
+        pins["line"] = set(self.output) - set(self.no_pull_up)
         pins |= {"output": self.output, "analog": self.analog, "pwm": self.pwm, "edge": self.edge, "servo": self.servo}
         return pins[need]
 

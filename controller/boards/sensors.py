@@ -95,7 +95,7 @@ def _thermometer(where: str, sensor: Sensor, part: Part, low: float, high: float
 def _ds18b20(rig: Rig, where: str, sensor: Sensor) -> Wire:
     rom = _rom(where, sensor.rom) if sensor.rom is not None else 0
     probes = sum(it.signal == "ds18b20" for it in rig.sensors.values())
-    use = Use(one_pin(where, sensor), "output", "1-Wire" if rom else "")
+    use = Use(one_pin(where, sensor), "line", "1-Wire" if rom else "")
     warm_up = 800 + 40 * probes  # one conversion, and each probe's turns on the bus
     return _thermometer(where, sensor, Part("ds18b20", "Ds18b20", (use, rom), True, warm_up), -55, 125)
 
@@ -146,7 +146,7 @@ def _ntc(rig: Rig, where: str, sensor: Sensor) -> Wire:
 
 
 def _dht22(rig: Rig, where: str, sensor: Sensor) -> Wire:
-    part = Part("dht22", "Dht22", (Use(one_pin(where, sensor), "output"),), True, 1020)
+    part = Part("dht22", "Dht22", (Use(one_pin(where, sensor), "line"),), True, 1020)
     if sensor.measures == "humidity" or (not sensor.measures and "%" in sensor.unit):
         return Wire("", part, method="humidity")
     return _thermometer(where, sensor, part, -40, 80)

@@ -17,6 +17,7 @@ _LACKS = {
     "input": "is no digital input",
     "pull-up": "is no input with a pull-up",
     "output": "cannot be an output",
+    "line": "cannot both pull low and listen",
     "analog": "is no analog input",
     "pwm": "has no PWM",
     "edge": "has no interrupt",

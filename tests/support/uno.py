@@ -14,6 +14,7 @@ import numpy as np
 from support.emulated import Emulated
 from support.tools import missing, require
 
+from qloop.drivers.clock import VirtualClock
 from qloop.sim.connectors import Pty
 
 HERTZ = 16_000_000
@@ -186,7 +187,7 @@ class UnoOnPty:
     def __init__(self, uno, wired=lambda uno, seconds: None, lockstep=False):
         self.uno, self._wired, self._lockstep = uno, wired, lockstep
         self._pty, self._stopping = Pty(), False
-        self.port = self._pty.port
+        self.port, self.turn = self._pty.port, threading.Lock()  # whoever holds it may run the Uno
         self._thread = threading.Thread(target=self._serve, daemon=True)
 
     def __enter__(self):
@@ -209,6 +210,22 @@ class UnoOnPty:
                 origin = max(origin, time.monotonic() - uno.time - 0.01)  # on a busy machine its clock runs slow
                 self._pty.send(uno.run(time.monotonic() - origin - uno.time))
             if data:
-                uno.receive(data)
-                self._pty.send(uno.run(0.02, until_line=True) + uno.run(BYTE))
+                with self.turn:
+                    uno.receive(data)
+                    self._pty.send(uno.run(0.02, until_line=True) + uno.run(BYTE))
             self._wired(uno, uno.time - before)
+
+
+class UnoClock(VirtualClock):
+    """A host's clock that is a lockstep Uno's own: waiting runs the board. `slack` has the seconds of each wait."""
+
+    def __init__(self, board):
+        self._board, self.slack = board, []
+
+    def now(self):
+        return self._board.uno.time
+
+    def sleep_until(self, deadline):
+        with self._board.turn:
+            self.slack.append(deadline - self.now())
+            self._board.uno.run(deadline - self.now())

@@ -13,7 +13,7 @@ words = st.sampled_from([b"0", b"1", b"5", b"0.1", b"100", b"-1", b"@1", b"@", b
 requests = st.builds(
     lambda order, kind, fields: order + kind + b"".join(b" " + it for it in fields),
     st.sampled_from([b">", b">", b"=", b"<"]),
-    st.sampled_from([b"H", b"N", b"S", b"S", b"R", b"K", b"Z", b"X"]),
+    st.sampled_from([b"H", b"N", b"S", b"S", b"R", b"K", b"P", b"Z", b"X"]),
     st.lists(words, max_size=3),
 )
 events = st.builds(bytes.__add__, st.sampled_from([b"w", b"s", b"-", b"+"]), st.binary(min_size=1, max_size=3))

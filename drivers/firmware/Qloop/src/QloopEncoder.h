@@ -20,7 +20,7 @@ class Encoder {
     started_ = true;
   }
 
-  QLOOP_INTERRUPT void edge() {
+  QLOOP_INLINE void edge() {
     if (!started_) return;
     const uint8_t steps = (phase() - phase_) & 3;
     if (!steps) return;
@@ -72,7 +72,7 @@ class Encoder {
   static const uint32_t STOPPED = 10000000;  // microseconds with no edge, far short of the clock's wrap
 
   // 0 to 3, as (A, B) goes through 00, 10, 11, 01.
-  __attribute__((always_inline)) uint8_t phase() const { return (b_.high() ? 3 : 0) ^ a_.high(); }
+  QLOOP_INLINE uint8_t phase() const { return (b_.high() ? 3 : 0) ^ a_.high(); }
 
   uint32_t counted() const {
     noInterrupts();

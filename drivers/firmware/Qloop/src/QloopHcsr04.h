@@ -16,7 +16,7 @@ class Hcsr04 : public Latest {
     echo_.listen(handler);
   }
 
-  QLOOP_INTERRUPT void edge() {
+  QLOOP_INLINE void edge() {
     if (phase_ == SENT && echo_.high()) microseconds_ = micros(), phase_ = TIMING;
     else if (phase_ == TIMING && !echo_.high()) microseconds_ = micros() - microseconds_, phase_ = TIMED;
   }

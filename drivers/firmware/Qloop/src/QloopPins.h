@@ -18,6 +18,7 @@
 #else
 #define QLOOP_INTERRUPT
 #endif
+#define QLOOP_INLINE __attribute__((always_inline))  // for what a handler calls
 
 namespace qloop {
 
@@ -62,11 +63,16 @@ inline void useInternalReference() { analogReference(INTERNAL1V1); }
 
 // The voltage as a share of the reference.
 struct Analog {
+#if defined(ARDUINO_ARCH_ESP32)
+  static const uint8_t BITS = 12;  // the width that it is calibrated for
+#else
+  static const uint8_t BITS = 10;
+#endif
   uint8_t pin, samples;
 
   void begin() const {
 #if !defined(__AVR__) && !defined(ESP8266)
-    analogReadResolution(10);
+    analogReadResolution(BITS);
 #endif
   }
 
@@ -92,7 +98,7 @@ struct Ntc {
 
   float read() const {
     const int RAIL = 8;  // counts from either end that mean open or shorted; converters are off by up to 5
-    const int counts = analogRead(pin);
+    const int counts = analogRead(pin) >> (Analog::BITS - 10);
     if (counts < RAIL || counts > 1023 - RAIL) return NAN;
     const float share = Analog{pin, samples}.read();
     const float across = highSide ? 1 - share : share;
@@ -119,7 +125,12 @@ class Pwm {
  public:
   constexpr Pwm(uint8_t pin) : pin(pin) {}
 
-  void begin(float share) const { startOutput(pin, share >= 0.5f); }
+  void begin(float share) const {
+    startOutput(pin, share >= 0.5f);
+#if defined(ESP8266)
+    analogWriteRange(255);  // older cores have 1023
+#endif
+  }
 
   void write(float share) const {
     const int duty = share * 255 + 0.5f;
@@ -154,7 +165,7 @@ class Line {
   void pull() const { input_[1] |= mask_; }  // the register of directions comes next
   void release() const { input_[1] &= ~mask_; }
 #else
-  __attribute__((always_inline)) bool high() const { return digitalRead(pin); }
+  QLOOP_INLINE bool high() const { return digitalRead(pin); }
 #if defined(QLOOP_ESP)  // its pinMode is slow
   void begin() {
     pinMode(pin, OUTPUT_OPEN_DRAIN);
