@@ -153,6 +153,8 @@ class Session(Closing):
             if not (changes or rebinned) and (arrays := reader.arrays("learner")):
                 self.learner.restore(arrays)
             reader.arrays("policy")  # which is about to be written over, so damage there must be found now
+            has_twin = self.rig.method == "twin" and reader.rows
+            recent = reader.log(max(reader.first, reader.rows - RECALLED)) if has_twin else None
             learned = reader.first if rebinned else reader.facts["snapshot"]
             reader.log(-1)  # and so must damage where new rows will go
             if learned < reader.rows:
@@ -163,13 +165,12 @@ class Session(Closing):
             self._keeper.resume(reader, None if changes else stored_witness(reader))
         if reader.damage:
             self.store.repair()
-            recent = reader.log(max(reader.first, reader.rows - RECALLED)) if self.rig.method == "twin" else None
         self.learner.announce = self.store.event
         self.schedules = Schedules(self.rig)
         self.schedules.announce, self.schedules.keep = self.store.event, self.store.put
         self.schedules.restore(self.store.facts)
         self._ramps = RampWatch(self.learner, self.schedules, self.store.event)
-        if recent and not changes:
+        if recent:
             self._ramps.recall(recent)
         self.schedules.watch = self._ramps.look
         stack.callback(self._ramps.close)
