@@ -52,6 +52,12 @@ class SensorSpec(SensorPin, SensorAddress):
     unit: str = ""
     limit: Limit | None = None
 
+    @property
+    def counts_position(self) -> bool:
+        """Whether it is an encoder that gives a position, not a speed."""
+        rate = self.unit.lower().endswith(("/s", "/min", "rpm"))
+        return self.signal == "encoder" and (self.measures == "position" if self.measures else not rate)
+
 
 class ActuatorSpec(ActuatorPin, ActuatorAddress):
     """Takes one of the levels listed, or any output in its `range`."""

@@ -167,10 +167,10 @@ def _encoder(rig: Rig, where: str, sensor: Sensor) -> Wire:
             f"{where}.per_count: give what one count is worth, at four to a line; "
             "600 lines to a turn, in radians, is per_count = 0.00261799"
         )
-    timed = any(it.pins == pins and _is_speed(it) for it in rig.sensors.values())
+    timed = any(it.pins == pins and not it.counts_position for it in rig.sensors.values())
     span = max(2, min(round(rig.period * 1000 / 4), 1000)) if timed else 0  # so that it lags by little of a period
     part = Part("encoder", "Encoder", (Use(pins["a"], "edge"), Use(pins["b"], "edge"), span), True)
-    if _is_speed(sensor):
+    if not sensor.counts_position:
         by_minute = sensor.unit.lower().endswith(("rpm", "/min"))
         return Wire("", part, 0.0, per_count * (60 if by_minute else 1), "speed")
     if not sensor.wrap:
@@ -179,10 +179,6 @@ def _encoder(rig: Rig, where: str, sensor: Sensor) -> Wire:
     # A per_count typed to five digits is meant to give a whole turn; else the error would add up with every turn.
     counts = round(counts) if math.isclose(counts, round(counts), rel_tol=5e-5) else counts
     return Wire("", part, *sensor.ends, "turn", (float(counts), (sensor.start - sensor.ends[0]) / sensor.span))
-
-
-def _is_speed(sensor: Sensor) -> bool:
-    return sensor.measures == "speed" or (not sensor.measures and sensor.unit.lower().endswith(("/s", "/min", "rpm")))
 
 
 # How to build each, the keys that it takes, and the seconds between its readings by its data sheet.

@@ -191,6 +191,12 @@ class SerialDevice(Device):
         if board != self._board:
             return self._fail(f"another board, '{board.name}', has taken the place of the one on {self._name}")
         before, self._board = self._board, board
+        counted = [name for name, it in self._spec.sensors.items() if it.counts_position]
+        if counted and board.boot_id != before.boot_id:
+            return self._fail(
+                f"{cause}. The encoder of {counted[0]} has lost its count: "
+                "let the device rest at its `start`, reset the board, and run again"
+            )
         return Glitch(f"{cause} (boot id {before.boot_id}, now {board.boot_id})")
 
     def _fail(self, cause: str) -> DeviceError:
