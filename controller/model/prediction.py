@@ -12,6 +12,8 @@ from qloop.controller.model.record import Mask, Record
 from qloop.controller.model.twin import Twin
 from qloop.controller.store.rows import Floats, Log
 
+RESTED = 200  # periods of unchanging readings, from which the estimator finds the load
+
 
 class Track(NamedTuple):
     """What the estimator made of each row."""
@@ -44,9 +46,19 @@ def forecast_errors(e: Estimator, record: Record, followed: Track, restarts: Mas
 
 
 def free_run(twin: Twin, log: Log) -> Floats:
-    """The readings that the twin foresees at each row, from the outputs, the measured inputs and the first readings."""
-    record, e = Record.of(log), make_estimator(log.rig, twin)
-    errors = forecast_errors(e, record, track(e, record), record.first)
+    """The readings that the twin foresees at each row, from the outputs, the measured inputs and the first readings.
+
+    A log does not say what came before it. Of a device at work under its first outputs, and one that has long been at
+    rest under the safe ones, in surroundings that its first readings show, the better supposition is taken.
+    """
+    record, working, resting = Record.of(log), make_estimator(log.rig, twin), make_estimator(log.rig, twin)
+    working.safe[:] = record.outputs[0]
+    before = np.r_[np.zeros(RESTED, np.intp), np.arange(len(record.first))]
+    rested = Record(*(it[before] for it in record[:-1]), record.rows)
+    rested.outputs[:RESTED], rested.first[1 : RESTED + 1] = resting.safe, False
+    settled = Track(*(it[RESTED:] for it in track(resting, rested)))
+    runs = (forecast_errors(working, record, it, record.first) for it in (track(working, record), settled))
+    errors = min(runs, key=lambda it: np.nansum((it / [sensor.span for sensor in log.rig.sensors.values()]) ** 2))
     errors[record.first] = 0.0
     return np.asarray((record.readings - errors)[record.rows])
 

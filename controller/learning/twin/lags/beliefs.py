@@ -10,6 +10,7 @@ from qloop.controller.store.rows import Floats
 
 # A like device, or this one earlier: each value is known this many times better than that of a plausible node.
 ACQUAINTED = 10.0
+SMOOTH = 0.7  # the correlation between the bends of one curve
 REACH = 12.0  # the farthest that a logarithm goes, so that no rate reaches exactly 0 or 1
 
 
@@ -30,12 +31,19 @@ class Beliefs:
         each = [_believed(node, anchor, *key) for key in self.keys]
         self._centres = np.array([_ONTO[it.scale](it.centre) for it in each])
         self.widths = np.array([it.width for it in each])
+        self._mixing = np.diag(self.widths)
+        for name, part in node.parts.items():  # a curve tends to bend the same way all along
+            bends = [k for k, key in enumerate(self.keys) if key[0] == name and key[1].startswith("bend")]
+            if bends:
+                sides = np.array([1 if part.knots[int(self.keys[k][1][4:])] > 0 else -1 for k in bends])
+                alike = (1 - SMOOTH) * np.eye(len(bends)) + SMOOTH * np.outer(sides, sides)
+                self._mixing[np.ix_(bends, bends)] = np.linalg.cholesky(alike).T * self.widths[bends]
         self._plain, self._logit = (np.array([it.scale == scale for it in each]) for scale in ("plain", "logit"))
         now = [_ONTO[it.scale](node.parts[name].values[key]) for it, (name, key) in zip(each, self.keys, strict=True)]
-        self.start: Floats = (np.array(now) - self._centres) / self.widths
+        self.start: Floats = np.linalg.solve(self._mixing.T, np.array(now) - self._centres)
 
     def values(self, x: Floats) -> Floats:
-        plain = self._centres + self.widths * x
+        plain = self._centres + x @ self._mixing
         positive = np.exp(np.minimum(np.maximum(plain, -REACH), REACH))
         return np.where(self._plain, plain, positive / (1 + self._logit * positive))
 
@@ -53,21 +61,25 @@ def _plausible(node: Node, name: str, key: str) -> _Belief:
     match key.rstrip("0123456789"):
         case "gain":  # it could have any size, so only its order of magnitude is taken as given
             return _Belief("plain", 0.0, 3 * max(abs(value), 0.03 * node.push, 1e-3 * node.noise))
-        case "bias" if node.warm:
+        case "bias" if node.warm or "floor" in node.body.values or "ceiling" in node.body.values:
             return _Belief("plain", 0.0, node.push + abs(value) + node.noise)
         case "bias":  # at rest, the first reading is off the balance by its noise alone
             return _Belief("plain", 0.0, 2 * node.body.values["loss"] * node.noise)
         case "loss":  # people choose a period of about a fiftieth of the time constant
             return _Belief("logit", 0.02, 2.0)
+        case "soak":
+            return _Belief("logit", 0.05, 2.0)
+        case "fill":
+            return _Belief("logit", 0.01, 2.0)
         case "lag":
             return _Belief("logit", 0.25, 1.5)
         case "zero":
             return _Belief("plain", 0.0, 1.5)
-        case "bend":
-            return _Belief("log", 1.0, 0.4)
+        case "bend":  # a loss bends over the device's whole range, so little over a small part of it
+            return _Belief("log", 1.0, 0.4 * (spread / node.body.unit if name == node.sensor else 1))
         case "dead":
             return _Belief("logit", 0.1, 1.0)
         case "product":
-            return _Belief("plain", 0.0, 1.5 / spread)
+            return _Belief("plain", 0.0, 1.5 / node.body.unit)
         case _:
             return _Belief("plain", node.low if key == "floor" else node.high, 0.05 * spread)

@@ -68,6 +68,12 @@ class _Writer:
         self._declare(tag, part, origin=part.origin)
         rise = self._bent(tag, part, self._term(f"{x} - _origin{tag}"))
         pushes = "".join(f" + {self._path(node, source, x)}" for source in node.paths)
+        if "soak" in part.values:
+            store = f"_store{tag}"
+            spread = 10 * node.noise + node.warm * WARM * (node.high - node.low)
+            filled = f"{store} + _fill{tag} * ({x} - {store})"
+            self.states[store] = State(store, node.sensor, filled, part.unit, spread, 0.0)
+            pushes += f" - _soak{tag} * ({x} - {store})"
         moved = f"{x} + ({load} + _bias{tag} - _loss{tag} * {rise}{pushes})"
         for stop, side in (("floor", "min"), ("ceiling", "max")):
             if stop in part.values:
@@ -84,7 +90,7 @@ class _Writer:
         drive = self._bent(tag, part, self._term(f"({late} - _origin{tag}) * _per{tag}"))
         if "dead" in part.values:
             drive = self._term(f"{drive} - {1 - LEAK} * max(min({drive}, _dead{tag}), -_dead{tag})")
-        start = "0" if source in self.rig.actuators else f"({source} - _origin{tag}) * _per{tag}"
+        start = f"({source} - _origin{tag}) * _per{tag}"
         out = self._lags(tag, part, drive, State("", start, "", 1.0, WARM * node.warm, 0.0))
         if "product" not in part.values:
             return f"_gain{tag} * ({out})"

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import least_squares
+from scipy.optimize import leastsq
 
 from qloop.controller.kernels.jit import kernel
 from qloop.controller.kernels.native import Routine
@@ -25,11 +25,13 @@ from qloop.controller.store.rows import Floats
 
 ALIKE = 2.0  # rows that count as one: no model leaves innovations quite independent
 # Innovations follow Student's t in blocks of rows, so that a door or a cold load counts as one event, however large.
-BLOCK, FREEDOM = 10, 8.0
+BLOCK, FREEDOM = 10, 4.0
+LOOSE_EVENTS, LOOSE_MEMORIES = 60, 5
 # What a state costs, since it slows every later decision: outright, and for each row, so that it must lower the
 # innovations by half a percent however long the log.
-STATE_PRICE, STATE_SHARE = 2.0, 0.01 / ALIKE
+STATE_PRICE, STATE_SHARE = 2.0, 0.01
 DRIFTS, JITTERS = (1e-4, 3.0), (0.01, 10.0)  # the bounds of each, as multiples of the noise
+FAR_APART = ((0.3, 0.1), (0.003, 1.0))  # either can stand in for the other, so each is tried alone
 ROUNDS, EVALUATIONS = 4, 8  # the most times that the gains are renewed, and the most steps of least squares between
 NUDGE = 1e-5  # of a belief's width, for finite differences
 WORTHWHILE = 1.0  # a gain in score that is more than chance
@@ -39,6 +41,7 @@ class Trial(NamedTuple):
     node: Node
     score: float  # minus twice the logarithm of the marginal likelihood, plus the price of the states
     anchor: Node | None  # what was believed beforehand, if more than that it is a plausible node
+    price: float = 0.0
 
 
 class Problem:
@@ -52,7 +55,7 @@ class Problem:
         names = [*rig.sensors, *rig.actuators]
         for source, path in node.paths.items():
             known = source in evidence.sources
-            signals[:, names.index(source)] = evidence.late(source, path.delay) if known else path.origin
+            signals[:, names.index(source)] = evidence.late(source, path.delay, node.warm) if known else path.origin
         self._column = names.index(node.sensor)
         signals[:, self._column] = evidence.readings
         readings, outputs = map(np.ascontiguousarray, np.hsplit(signals, [len(rig.sensors)]))
@@ -60,16 +63,24 @@ class Problem:
         prompt = replace(node, parts={name: replace(part, delay=0) for name, part in node.parts.items()})
         self.twin = twin = write_twin(rig, [prompt])
         self._estimator = make_estimator(rig, twin)
+        if node.warm:
+            self._estimator.safe[:] = outputs[0]
         self._beliefs, order = Beliefs(node, anchor), list(twin.parameters)
         self._places = [order.index(parameter(rig, node, *key)) for key in self._beliefs.keys]
         self._rows = np.flatnonzero(evidence.scored)
-        self._blocks = np.arange(len(self._rows)) // BLOCK
-        self._sizes = np.bincount(self._blocks)
         self._body, self._load = 0, [state.load for state in twin.states].index(True)
         self._x, self._noise, self._ratios = self._beliefs.start, node.noise, (node.drift, node.jitter)
+        self._alike = ALIKE
+        if evidence.loose:
+            pace = min(LOOSE_MEMORIES / len(record.first), 0.04)
+            self._alike = max(ALIKE, len(self._rows) / LOOSE_EVENTS)
+            self._ratios = (pace + node.body.values["loss"]) * pace, pace
+        self._blocks = np.arange(len(self._rows)) // max(BLOCK, round(self._alike))
+        self._sizes = np.bincount(self._blocks)
 
     def solve(self, tune: bool = False, rival: float = math.inf) -> Trial:
         """With `tune` the drifts are chosen too. It gives up when the score is not on its way to beat `rival`."""
+        tune = tune and not self._evidence.loose
         misfit, followed, weights = self._tune() if tune else self._follow(self._ratios)
         best = Trial(self._node, math.inf, self._anchor)
         for _ in range(ROUNDS):
@@ -82,6 +93,16 @@ class Problem:
             if not gained > WORTHWHILE or trial.score - gained > rival:
                 break
         return best
+
+    def error(self) -> float:
+        """The size of the innovations, with no event counting for much. Only its ratios mean anything."""
+        misfit = (self._follow(self._ratios) if self._evidence.loose else self._tune())[0]
+        return math.exp(min(misfit * self._alike / len(self._rows) / 2, 100))
+
+    def tuned(self) -> Node:
+        """With the noise and the drifts that suit the values as they are."""
+        self._tune(), self._tune()
+        return replace(self._node, noise=self._noise, drift=self._ratios[0], jitter=self._ratios[1])
 
     def followed(self) -> Track:
         return self._follow(self._ratios)[1]
@@ -99,14 +120,20 @@ class Problem:
             squares = np.bincount(self._blocks, followed.innovations[self._rows, self._column] ** 2 / variances)
         if not np.isfinite(squares.sum()):
             return math.inf, followed, np.zeros(len(self._rows))
-        misfit, scale = _student(squares, self._sizes, (self._evidence.finest / self._noise) ** 2)
-        weights = ((FREEDOM + self._sizes) / (FREEDOM * scale + squares))[self._blocks] / variances
+        freedom = FREEDOM * self._alike
+        misfit, scale = _student(squares, self._sizes, freedom, (self._evidence.finest / self._noise) ** 2)
+        weights = ((freedom + self._sizes) / (freedom * scale + squares))[self._blocks] / variances
         self._noise *= math.sqrt(scale)
-        return (misfit + np.log(variances).sum()) / ALIKE, followed, np.sqrt(weights / ALIKE)
+        return (misfit + np.log(variances).sum()) / self._alike, followed, np.sqrt(weights / self._alike)
 
     def _tune(self) -> tuple[float, Track, Floats]:
         """A pattern search over the drift and the jitter, in steps of three."""
         best, noise = self._follow(self._ratios), self._noise
+        for ratios in FAR_APART:
+            tried = self._follow(ratios)
+            if tried[0] < best[0]:
+                best, noise, self._ratios = tried, self._noise, ratios
+            self._noise = noise
         for axis, (low, high) in enumerate((DRIFTS, JITTERS)):
             for factor in (3.0, 1 / 3):
                 began = self._ratios
@@ -133,15 +160,19 @@ class Problem:
 
         steps = np.vstack([np.zeros(size), NUDGE * np.eye(size)])
 
-        def slopes(x: Floats) -> Floats:
-            found = weighted(x + steps)
-            return np.asarray((found[1:] - found[0]).T / NUDGE)
+        jacobians = []
 
-        result = least_squares(
-            lambda x: weighted(x[None])[0], self._x, slopes, method="lm", x_scale=1.0, ftol=1e-3, max_nfev=EVALUATIONS
-        )
-        self._x = result.x
-        return np.asarray(result.jac)
+        def slopes(move: Floats) -> Floats:
+            found = weighted(self._x + move + steps)
+            jacobians.append((found[1:] - found[0]) / NUDGE)
+            return jacobians[-1]
+
+        limits = {"ftol": 0.1 * self._alike / len(self._rows), "maxfev": EVALUATIONS, "factor": 1.0, "diag": np.ones(size)}
+        move = leastsq(
+            lambda move: weighted((self._x + move)[None])[0], np.zeros(size), Dfun=slopes, col_deriv=True, full_output=True, **limits
+        )[0]
+        self._x = self._x + move
+        return jacobians[-1].T
 
     def _trial(self, misfit: float, jacobian: Floats) -> Trial:
         """Laplace's approximation: a value costs by how much the log narrows the belief in it."""
@@ -157,8 +188,8 @@ class Problem:
         drift, jitter = self._ratios
         found = replace(node, parts=parts, noise=self._noise, drift=drift, jitter=jitter, sureness=sureness)
         score = misfit + self._x @ self._x + np.log(strengths).sum()
-        score += self._size() * (STATE_PRICE + STATE_SHARE * len(self._rows))
-        return Trial(found, float(score) if np.isfinite(score) else math.inf, self._anchor)
+        price = self._size() * (STATE_PRICE + STATE_SHARE * len(self._rows) / self._alike)
+        return Trial(found, float(score + price) if np.isfinite(score) else math.inf, self._anchor, price)
 
     def _size(self) -> float:
         """The states, with those of dead time; and a half for each path and each optional piece of arithmetic."""
@@ -172,12 +203,12 @@ class Problem:
 
 
 @kernel
-def _student(squares: Floats, sizes: Floats, least: float) -> tuple[float, float]:
+def _student(squares: Floats, sizes: Floats, freedom: float, least: float) -> tuple[float, float]:
     """Minus twice the log-likelihood of blocks with these sums of squares, at the likeliest variance; and that."""
     scale = max(squares.sum() / sizes.sum(), least)
     for _ in range(20):
-        scale = max(np.sum(squares * (FREEDOM + sizes) / (FREEDOM + squares / scale)) / sizes.sum(), least)
-    return np.sum((FREEDOM + sizes) * np.log1p(squares / scale / FREEDOM) + sizes * math.log(scale)), scale
+        scale = max(np.sum(squares * (freedom + sizes) / (freedom + squares / scale)) / sizes.sum(), least)
+    return np.sum((freedom + sizes) * np.log1p(squares / scale / freedom) + sizes * math.log(scale)), scale
 
 
 @kernel

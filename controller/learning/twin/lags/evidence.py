@@ -21,6 +21,7 @@ class Evidence:
     scored: Mask  # the rows whose reading can be predicted
     sources: dict[str, Floats]  # every other signal that varies
     finest: float  # the least noise that the sensor can have, given its resolution
+    loose: bool = False  # whether it is to be explained by the sources alone, with next to no help from the load
 
     @classmethod
     def of(cls, rig: Rig, record: Record, sensor: str) -> "Evidence":
@@ -52,9 +53,9 @@ class Evidence:
         levels = self.rig.actuators[name].levels
         return Part(self.rig.actuators[name].safe, levels[-1] - levels[0] or 1.0, {})
 
-    def late(self, source: str, delay: int) -> Floats:
-        """A source as it arrives after a dead time. Before each episode, an actuator was safe."""
+    def late(self, source: str, delay: int, warm: bool = True) -> Floats:
+        """A source as it arrives after a dead time. Before each episode, an actuator was safe unless `warm`."""
         series, rows = self.sources[source], np.arange(len(self.readings))
         began = np.maximum.accumulate(np.where(self.record.first, rows, 0))
-        before = self.rig.actuators[source].safe if source in self.rig.actuators else series[began]
+        before = self.rig.actuators[source].safe if source in self.rig.actuators and not warm else series[began]
         return np.where(rows - delay >= began, series[np.maximum(rows - delay, 0)], before)

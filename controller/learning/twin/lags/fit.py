@@ -20,7 +20,9 @@ from qloop.controller.store.rows import Log
 FEWEST_ROWS = 12
 # How much better than no response at all a node must score: outright, and for each row, so that in a long log a
 # chance likeness, such as that of the weather to a daily programme, is not enough.
-CONVINCING, CONVINCING_SHARE = 10.0, 0.03
+CONVINCING, CONVINCING_SHARE = 10.0, 0.2
+EXPLAINED, ADEQUATE = 0.5, 1.25
+DEBUG=0
 SURROUNDINGS = 0.1  # of a sensor's scale: how far its reading at rest may be, another day, from that in the log
 
 
@@ -48,10 +50,15 @@ def refit(log: Log, incumbent: Twin, prior: Twin | None = None) -> Twin:
     rig, record, anchors = log.rig, Record.of(log), nodes_of(prior)
     evidence = {name: Evidence.of(rig, record, name) for name in incumbent.readings}
     nodes = [
-        Problem(evidence[name], it, anchors.get(name)).solve().node if _usable(evidence[name]) else it
+        _refitted(evidence[name], it, anchors.get(name)) if _usable(evidence[name]) else it
         for name, it in nodes_of(incumbent).items()
     ]
     return _finished(rig, nodes, evidence)
+
+
+def _refitted(evidence: Evidence, node: Node, anchor: Node | None) -> Node:
+    found = Problem(replace(evidence, loose=node.loose), node, anchor).solve().node
+    return replace(found, noise=node.noise, drift=node.drift, jitter=node.jitter)
 
 
 def nodes_of(twin: Twin | None) -> dict[str, Node]:
@@ -68,6 +75,7 @@ class _Candidate:
 
     def __init__(self, evidence: Evidence, start: Node | None, anchor: Node | None) -> None:
         self._evidence, self._guesser = evidence, Guesser(evidence)
+        self._loose = replace(evidence, loose=True)
         known = [Trial(_widened(start, evidence), math.inf, None)] if start else []
         if anchor:
             known.append(Trial(_widened(replace(anchor, warm=True), evidence), math.inf, anchor))
@@ -79,13 +87,32 @@ class _Candidate:
         others = {name: path for name, path in node.paths.items() if name not in movers}
         if len(others) == len(node.paths):
             return False
-        null = self._guesser.null()
-        null = replace(null, parts={**null.parts, **others}, warm=True, drift=0.1, jitter=0.3)
-        margin = CONVINCING + CONVINCING_SHARE * evidence.scored.sum()
-        return bool(self._best.score + margin < Problem(evidence, null).solve(tune=True).score)
+        nulls = [replace(it, parts={**it.parts, **others}) for it in self._guesser.nulls()]
+        null = nulls[0]
+        trials = [Problem(evidence, it).solve(tune=True) for it in nulls]
+        lead = min(it.score - it.price for it in trials) - (self._best.score - self._best.price)
+        if DEBUG: print('  responds',evidence.sensor,list(node.paths),round(lead,1),round(lead/evidence.scored.sum(),3),self._loose_error(node)/self._loose_error(null))
+        if lead > CONVINCING + CONVINCING_SHARE * evidence.scored.sum():
+            return True
+        return lead > CONVINCING and self._loose_error(node) < EXPLAINED * self._loose_error(null)
+
+    def _loose_error(self, node: Node) -> float:
+        return Problem(self._loose, Problem(self._loose, node).solve().node).error()
 
     def improved(self) -> Node:
-        return improve(self._evidence, self._guesser, self._best).node
+        evidence, loose, guesser = self._evidence, self._loose, self._guesser
+        best = improve(evidence, guesser, self._best)
+        if Problem(loose, best.node).error() < ADEQUATE * Problem(evidence, best.node).error():
+            return best.node
+        far = improve(loose, guesser, best_start(loose, guesser, [best]))
+        node = Problem(evidence, far.node).tuned()
+        polished = Problem(evidence, node, far.anchor).solve(tune=True)
+        if polished.score < best.score:
+            best = improve(evidence, guesser, polished)
+        ours, theirs = ([Problem(it, each).error() for it in (evidence, loose)] for each in (node, best.node))
+        if DEBUG: print('  loose',ours,theirs,np.nanstd(evidence.readings))
+        explains = ours[1] < EXPLAINED * np.nanstd(evidence.readings)
+        return replace(node, loose=True) if explains and math.prod(ours) < math.prod(theirs) else replace(best.node, loose=False)
 
 
 def _widened(node: Node, evidence: Evidence) -> Node:

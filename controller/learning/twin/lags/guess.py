@@ -44,9 +44,16 @@ class Guesser:
         self._base = self._gathered(np.array([np.ones(len(y) - 1), -y[:-1]]))
         self._delays = DELAYS[len(y) // 3 >= DELAYS]
 
-    def null(self) -> Node:
-        """A node that no source moves."""
-        return self._node({})
+    def nulls(self) -> Iterator[Node]:
+        """Nodes that no source moves: one that wanders, and one that swings by itself, as the weather does."""
+        node = replace(self._node({}), warm=True, drift=0.1, jitter=0.3)
+        yield node
+        y = held(self._evidence.readings)
+        swing = 2 * np.pi * (2 + np.argmax(np.abs(np.fft.rfft(np.diff(y)))[2:])) / len(y)
+        if swing < 0.5:
+            rate = min(5 * swing, 0.9)
+            body = node.body.having(loss=0.3, bias=0.0, lag1=rate, lag2=swing**2 / rate)
+            yield node.changed(node.sensor, replace(body, rings=True))
 
     def nodes(self) -> Iterator[Node]:
         """For each family, the paths that forward selection finds."""

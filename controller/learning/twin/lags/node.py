@@ -25,6 +25,8 @@ class Part:
             product         the gain's relative change for each of the body's units above `pivot`
     Body    loss            the share of its rise above the origin that is lost in a period; near 0, an integrator
             bias            what is added in a period with every source at its origin
+            soak, fill      the shares of the gap between them that the body loses to a store, such as a wall, in a
+                            period, and that the store makes up
             floor, ceiling  where it stops
     """
 
@@ -58,6 +60,7 @@ class Node:
     drift: float = 0.01
     jitter: float = 0.03
     warm: bool = False  # whether the log began with the device at work, and not at rest
+    loose: bool = False
     sureness: Mapping[str, float] = field(default_factory=dict)  # each gain over its standard error
 
     @property

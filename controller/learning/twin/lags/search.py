@@ -53,6 +53,8 @@ def _tuned(evidence: Evidence, trial: Trial) -> Trial:
 
 def _neighbours(evidence: Evidence, guesser: Guesser, node: Node) -> Iterator[Node]:
     yield replace(node, warm=not node.warm)
+    if node.warm and "bend0" not in node.body.values:  # a straight line through a bent loss misses its resting point
+        yield replace(node.changed(node.sensor, _bent(node.body, loss_knots(node))), warm=False)
     longest = max((len(path.lags) for path in node.paths.values()), default=0)
     for body in (*_other_lags(node.body, MOST_LAGS + 1 - longest), *_other_bodies(evidence, node)):
         yield node.changed(node.sensor, body)
@@ -73,8 +75,6 @@ def _neighbours(evidence: Evidence, guesser: Guesser, node: Node) -> Iterator[No
 def _other_lags(part: Part, room: int) -> Iterator[Part]:
     if len(part.lags) < min(room, 2):
         yield _longer(part, 0.5)
-        if not part.lags:  # a slow store beside the body, such as a wall
-            yield part.having(lag1=0.05, zero=0.8)
     if part.lags:
         yield _shorter(part)
         yield part.without("zero") if "zero" in part.values else part.having(zero=0.0)
@@ -126,6 +126,11 @@ def _reordered(node: Node) -> Iterator[Node]:
 def _other_bodies(evidence: Evidence, node: Node) -> Iterator[Part]:
     body = node.body
     yield body.without("bend") if "bend0" in body.values else _bent(body, loss_knots(node))
+    loss = body.values["loss"]
+    if "soak" in body.values:
+        yield body.without("soak", "fill").having(loss=min(loss + body.values["soak"] / 2, 0.9))
+    else:
+        yield body.having(loss=loss / 2, soak=loss * 0.7, fill=loss / 5)
     seen = evidence.readings[evidence.scored]
     for stop, end in (("floor", node.low), ("ceiling", node.high)):
         if stop in body.values:
