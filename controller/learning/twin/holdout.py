@@ -15,6 +15,7 @@ LONGEST_BLOCK = 40  # rows that are held out together: twice the horizon, so tha
 HORIZON = 20  # periods: about as far as a decision looks
 PHASES = 4  # forecasts under way at any row, so that no error hangs on where one began
 SETTLING = 4  # rows at the start of an episode, before speeds and lags are known
+ALL = slice(None)
 RECENT = 100  # rows: enough to measure an error to within a tenth
 FROZEN = 0.25  # of a twin's noise: a reading that is foreseen so much better by its last value is not being measured
 
@@ -68,7 +69,7 @@ class Holdout:
         free = squares((self._rows - max(self._split - 1, 0)) % twin.facts.get("horizon", HORIZON) == 0)
         return Marks(squares(np.ones(len(self._rows), np.bool_)), ahead, free, modelled, self)
 
-    def ratio(self, ours: Floats, theirs: Floats, rows: Mask) -> float:
+    def ratio(self, ours: Floats, theirs: Floats, rows: Mask | slice = ALL) -> float:
         """Our error over theirs on some rows: the geometric mean over the sensors on which they differ. NaN if none."""
         pairs = [(_size(a[rows]), _size(b[rows])) for a, b in zip(ours.T, theirs.T, strict=True)]
         logs = [math.log(a / b) for a, b in pairs if a != b and a > 0 and b > 0]

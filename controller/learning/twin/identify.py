@@ -84,13 +84,16 @@ def _challengers(holdout: Holdout, incumbent: Twin | None, prior: Twin | None) -
 
 def _earned(holdout: Holdout, challenger: _Challenger, incumbent: Twin, held: Marks) -> bool:
     """Better on the held-out rows, no worse on the incumbent's own, and of one mind on what is settled."""
-    marks = challenger.marks
+    marks, old = challenger.marks, ~holdout.fresh
+    # A young twin fits its own rows too well. And a device may be better served by a twin that suits all rows alike.
+    alike = holdout.ratio(marks.ahead[holdout.hidden], marks.ahead[old]) < SURPRISING
+    rows, most = (old | holdout.hidden, 1.0) if alike or incumbent.facts.get("rows", 0) < MATURE else (old, TOLERANCE)
     return (
         holdout.ratio(marks.ahead, held.ahead, holdout.hidden) < 1
         # Under feedback, the outputs to come give away the loads to come, which flatters a wrong gain. The next
         # reading has no such outputs before it.
         and holdout.ratio(marks.next, held.next, holdout.hidden) < TOLERANCE
-        and not holdout.ratio(marks.ahead, held.ahead, ~holdout.fresh) > TOLERANCE
+        and not holdout.ratio(marks.ahead, held.ahead, rows) > most
         and not _reverses(challenger.twin, incumbent)
         and holdout.answering(challenger.twin, marks)
     )

@@ -61,7 +61,7 @@ def _plausible(node: Node, name: str, key: str) -> _Belief:
     match key.rstrip("0123456789"):
         case "gain":  # it could have any size, so only its order of magnitude is taken as given
             return _Belief("plain", 0.0, 3 * max(abs(value), 0.03 * node.push, 1e-3 * node.noise))
-        case "bias" if node.warm or "floor" in node.body.values or "ceiling" in node.body.values:
+        case "bias" if node.warm:
             return _Belief("plain", 0.0, node.push + abs(value) + node.noise)
         case "bias":  # at rest, the first reading is off the balance by its noise alone
             return _Belief("plain", 0.0, 2 * node.body.values["loss"] * node.noise)

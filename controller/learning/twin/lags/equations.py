@@ -70,9 +70,8 @@ class _Writer:
         pushes = "".join(f" + {self._path(node, source, x)}" for source in node.paths)
         if "soak" in part.values:
             store = f"_store{tag}"
-            spread = 10 * node.noise + node.warm * WARM * (node.high - node.low)
             filled = f"{store} + _fill{tag} * ({x} - {store})"
-            self.states[store] = State(store, node.sensor, filled, part.unit, spread, 0.0)
+            self.states[store] = State(store, node.sensor, filled, part.unit, node.noise, 0.0)
             pushes += f" - _soak{tag} * ({x} - {store})"
         moved = f"{x} + ({load} + _bias{tag} - _loss{tag} * {rise}{pushes})"
         for stop, side in (("floor", "min"), ("ceiling", "max")):

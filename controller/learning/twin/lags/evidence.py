@@ -21,7 +21,8 @@ class Evidence:
     scored: Mask  # the rows whose reading can be predicted
     sources: dict[str, Floats]  # every other signal that varies
     finest: float  # the least noise that the sensor can have, given its resolution
-    loose: bool = False  # whether it is to be explained by the sources alone, with next to no help from the load
+    alike: float = 2.0  # rows that count as one, since no model leaves its innovations quite independent
+    slow: bool = False  # whether the slow filter has a say
 
     @classmethod
     def of(cls, rig: Rig, record: Record, sensor: str) -> "Evidence":

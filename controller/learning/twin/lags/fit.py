@@ -20,9 +20,8 @@ from qloop.controller.store.rows import Log
 FEWEST_ROWS = 12
 # How much better than no response at all a node must score: outright, and for each row, so that in a long log a
 # chance likeness, such as that of the weather to a daily programme, is not enough.
-CONVINCING, CONVINCING_SHARE = 10.0, 0.2
-EXPLAINED, ADEQUATE = 0.5, 1.25
-DEBUG=0
+CONVINCING, CONVINCING_SHARE = 14.0, 0.4
+EXPLAINED = 0.5
 SURROUNDINGS = 0.1  # of a sensor's scale: how far its reading at rest may be, another day, from that in the log
 
 
@@ -50,15 +49,10 @@ def refit(log: Log, incumbent: Twin, prior: Twin | None = None) -> Twin:
     rig, record, anchors = log.rig, Record.of(log), nodes_of(prior)
     evidence = {name: Evidence.of(rig, record, name) for name in incumbent.readings}
     nodes = [
-        _refitted(evidence[name], it, anchors.get(name)) if _usable(evidence[name]) else it
+        Problem(replace(evidence[name], slow=it.slow), it, anchors.get(name)).solve().node if _usable(evidence[name]) else it
         for name, it in nodes_of(incumbent).items()
     ]
     return _finished(rig, nodes, evidence)
-
-
-def _refitted(evidence: Evidence, node: Node, anchor: Node | None) -> Node:
-    found = Problem(replace(evidence, loose=node.loose), node, anchor).solve().node
-    return replace(found, noise=node.noise, drift=node.drift, jitter=node.jitter)
 
 
 def nodes_of(twin: Twin | None) -> dict[str, Node]:
@@ -75,44 +69,37 @@ class _Candidate:
 
     def __init__(self, evidence: Evidence, start: Node | None, anchor: Node | None) -> None:
         self._evidence, self._guesser = evidence, Guesser(evidence)
-        self._loose = replace(evidence, loose=True)
-        known = [Trial(_widened(start, evidence), math.inf, None)] if start else []
+        self._slow = replace(evidence, slow=True)
+        known = [Trial(_widened(start, evidence))] if start else []
         if anchor:
-            known.append(Trial(_widened(replace(anchor, warm=True), evidence), math.inf, anchor))
+            known.append(Trial(_widened(replace(anchor, warm=True), evidence), anchor))
         self._best = best_start(evidence, self._guesser, known)
+        self._broad = Problem(self._slow, self._best.node, self._best.anchor).solve()
 
     def responds(self, movers: set[str]) -> bool:
         """Whether these signals foretell readings that the sensor's own past and the other signals do not."""
-        evidence, node = self._evidence, self._best.node
+        node, evidence = self._best.node, replace(self._evidence, alike=1.0)
         others = {name: path for name, path in node.paths.items() if name not in movers}
-        if len(others) == len(node.paths):
+        if len(others) == len(node.paths) or not self._broad.errors:
             return False
-        nulls = [replace(it, parts={**it.parts, **others}) for it in self._guesser.nulls()]
-        null = nulls[0]
+        nulls = (replace(it, parts={**it.parts, **others}) for it in self._guesser.nulls())
         trials = [Problem(evidence, it).solve(tune=True) for it in nulls]
-        lead = min(it.score - it.price for it in trials) - (self._best.score - self._best.price)
-        if DEBUG: print('  responds',evidence.sensor,list(node.paths),round(lead,1),round(lead/evidence.scored.sum(),3),self._loose_error(node)/self._loose_error(null))
-        if lead > CONVINCING + CONVINCING_SHARE * evidence.scored.sum():
-            return True
-        return lead > CONVINCING and self._loose_error(node) < EXPLAINED * self._loose_error(null)
-
-    def _loose_error(self, node: Node) -> float:
-        return Problem(self._loose, Problem(self._loose, node).solve().node).error()
+        lead = min(it.improbability for it in trials) - Problem(evidence, node, self._best.anchor).solve().improbability
+        if not CONVINCING < lead < CONVINCING + CONVINCING_SHARE * evidence.scored.sum():
+            return lead > CONVINCING
+        return all(self._broad.errors[1] < EXPLAINED * it for it in Problem(self._slow, trials[0].node).solve().errors[1:])
 
     def improved(self) -> Node:
-        evidence, loose, guesser = self._evidence, self._loose, self._guesser
-        best = improve(evidence, guesser, self._best)
-        if Problem(loose, best.node).error() < ADEQUATE * Problem(evidence, best.node).error():
-            return best.node
-        far = improve(loose, guesser, best_start(loose, guesser, [best]))
-        node = Problem(evidence, far.node).tuned()
-        polished = Problem(evidence, node, far.anchor).solve(tune=True)
-        if polished.score < best.score:
-            best = improve(evidence, guesser, polished)
-        ours, theirs = ([Problem(it, each).error() for it in (evidence, loose)] for each in (node, best.node))
-        if DEBUG: print('  loose',ours,theirs,np.nanstd(evidence.readings))
-        explains = ours[1] < EXPLAINED * np.nanstd(evidence.readings)
-        return replace(node, loose=True) if explains and math.prod(ours) < math.prod(theirs) else replace(best.node, loose=False)
+        broad = self._broad
+        if not self._explains(broad):
+            best = improve(self._evidence, self._guesser, self._best)
+            if not self._explains(broad := Problem(self._slow, best.node, best.anchor).solve()):
+                return replace(best.node, slow=False)
+        return replace(improve(self._slow, self._guesser, broad).node, slow=True)
+
+    def _explains(self, trial: Trial) -> bool:
+        """Under feedback, a reading that only loads move looks to the slow filter as if no output did."""
+        return any(error < EXPLAINED * np.nanstd(self._evidence.readings) for error in trial.errors[1:])
 
 
 def _widened(node: Node, evidence: Evidence) -> Node:
@@ -127,10 +114,7 @@ def _finished(rig: Rig, nodes: list[Node], evidence: dict[str, Evidence]) -> Twi
     """The twin of these nodes, ready to start on another day and to run free."""
     centred, spreads = [], {}
     for node in nodes:
-        loads = np.zeros(1)
-        if _usable(evidence[node.sensor]):
-            problem = Problem(evidence[node.sensor], node)
-            loads = problem.followed().points[:, len(problem.twin.states) - 1]
+        loads = Problem(evidence[node.sensor], node).loads() if _usable(evidence[node.sensor]) else np.zeros(1)
         bias = node.body.values["bias"] + float(loads.mean())  # a free run has no estimate of the load to help it
         centred.append(node.changed(node.sensor, node.body.having(bias=bias)))
         spreads[node.sensor] = math.hypot(loads.std(), SURROUNDINGS * node.body.unit * node.body.values["loss"])

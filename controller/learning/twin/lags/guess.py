@@ -57,7 +57,10 @@ class Guesser:
 
     def nodes(self) -> Iterator[Node]:
         """For each family, the paths that forward selection finds."""
-        for family in FAMILIES:
+        actuators = {*self._evidence.rig.actuators}
+        sensors = self._evidence.sources.keys() - actuators
+        # Another sensor may be on the way from an actuator, or only share its cause: so each comes first in turn.
+        for family, firsts in (*((it, actuators) for it in FAMILIES), *([(FAMILIES[1], sensors)] * bool(sensors))):
             chosen: dict[str, _Option] = {}
             left = self._left(chosen)
             while len(chosen) < min(MOST_PATHS, len(self._evidence.sources)):
@@ -65,10 +68,9 @@ class Guesser:
                 found = {
                     name: self._best(name, choices if chosen else family, chosen)
                     for name in self._evidence.sources
-                    if name not in chosen
+                    if name not in chosen and (chosen or name in firsts)
                 }
-                # Another sensor may only share the cause, so the first path is from an actuator.
-                name = min(found, key=lambda it: (not chosen and it in self._evidence.rig.sensors, found[it][0]))
+                name = min(found, key=lambda it: found[it][0])
                 if chosen and found[name][0] > 0.8 * left:
                     break
                 left, chosen[name] = found[name]

@@ -60,7 +60,7 @@ class Node:
     drift: float = 0.01
     jitter: float = 0.03
     warm: bool = False  # whether the log began with the device at work, and not at rest
-    loose: bool = False
+    slow: bool = False  # whether the slow filter had a say in its fit
     sureness: Mapping[str, float] = field(default_factory=dict)  # each gain over its standard error
 
     @property

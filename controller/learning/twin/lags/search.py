@@ -19,14 +19,11 @@ MOST_LEVELS = 9  # an actuator with more has its knots at SHARES
 
 def best_start(evidence: Evidence, guesser: Guesser, known: list[Trial]) -> Trial:
     """The best of some known nodes and of fresh guesses, at rest or warm."""
-    trials = [Problem(evidence, it.node, it.anchor).solve(tune=True) for it in known]
-    guesses = list(guesser.nodes())
-    trials = trials or [Problem(evidence, replace(guesses[0], warm=True)).solve(tune=True)]
-    best = min(trials, key=lambda it: it.score)
-    for guess in guesses:
-        like = replace(guess, warm=True, drift=best.node.drift, jitter=best.node.jitter)
-        trials.append(Problem(evidence, like).solve(rival=best.score + 10))
-    best = min(trials, key=lambda it: it.score)
+    starts = [*known, *(Trial(replace(it, warm=True)) for it in guesser.nodes())]
+    best = starts[0]
+    for start in starts:
+        trial = Problem(evidence, start.node, start.anchor).solve(tune=True, rival=best.score)
+        best = min(best, trial, key=lambda it: it.score)
     other = Problem(evidence, replace(best.node, warm=not best.node.warm), best.anchor).solve(rival=best.score)
     return _tuned(evidence, min(best, other, key=lambda it: it.score))
 
@@ -57,7 +54,8 @@ def _neighbours(evidence: Evidence, guesser: Guesser, node: Node) -> Iterator[No
         yield replace(node.changed(node.sensor, _bent(node.body, loss_knots(node))), warm=False)
     longest = max((len(path.lags) for path in node.paths.values()), default=0)
     for body in (*_other_lags(node.body, MOST_LAGS + 1 - longest), *_other_bodies(evidence, node)):
-        yield node.changed(node.sensor, body)
+        # A body that rests against a stop is not in balance there.
+        yield replace(node.changed(node.sensor, body), warm=node.warm or bool({"floor", "ceiling"} & {*body.values}))
     for source, path in node.paths.items():
         if source not in evidence.sources:
             continue
@@ -88,6 +86,9 @@ def _other_delays(path: Part, room: int) -> Iterator[Part]:
         options.append((_shorter(path), max(round(1 / max(path.values[key] for key in path.lags) - 0.5), 1)))
     if len(path.lags) < min(room, 2):
         options.append((_longer(path, 0.5), -1))
+    if path.delay > 2 and (path.lags or room):  # a reading that first goes the wrong way looks like one that is late
+        lagged = path if path.lags else path.having(lag1=1 / path.delay)
+        options.append((lagged.having(zero=-lagged.values["lag1"] * (path.delay - 1)), 1 - path.delay))
     return (replace(it, delay=it.delay + more) for it, more in options if 0 <= it.delay + more <= DELAYS[-1])
 
 
@@ -113,6 +114,9 @@ def _reordered(node: Node) -> Iterator[Node]:
 
     if path.lags or body.lags:
         yield node.changed(source, lags_of(path, body)).changed(node.sensor, lags_of(body, path))
+    if body.lags and path.delay > 2:
+        late = body.having(zero=-body.values["lag1"] * (path.delay - 1))
+        yield node.changed(source, replace(path, delay=1)).changed(node.sensor, late)
     for name in (source, node.sensor):  # the slowest becomes the body
         part, loss = node.parts[name], body.values["loss"]
         key = min(part.lags, key=part.values.__getitem__, default=None)
