@@ -30,6 +30,14 @@ class Marks(NamedTuple):
     holdout: "Holdout"
 
 
+def hide(log: Log, rows: Mask) -> Log:
+    """With the readings of some rows marked as false."""
+    data = log.data.copy()
+    flags = data[:, 1].astype(np.int64) | FALSE_READING * rows
+    data[:, 1] = flags & ~(LINKED * (rows | np.r_[False, rows][:-1]))
+    return Log(log.rig, data, log.masks)
+
+
 class Holdout:
     """Of the rows from `old` on, which are fresh, every other block is hidden from the fit, the last among them."""
 
@@ -45,11 +53,7 @@ class Holdout:
 
     @property
     def rest(self) -> Log:
-        """The log with the hidden readings marked as false."""
-        data, hidden = self.log.data.copy(), self.hidden[self._record.rows]
-        flags = data[:, 1].astype(np.int64) | FALSE_READING * hidden
-        data[:, 1] = flags & ~(LINKED * (hidden | np.r_[False, hidden[:-1]]))
-        return Log(self.log.rig, data, self.log.masks)
+        return hide(self.log, self.hidden[self._record.rows])
 
     def mark(self, twin: Twin) -> Marks:
         record, e = self._record, make_estimator(self.log.rig, twin)

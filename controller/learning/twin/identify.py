@@ -1,13 +1,13 @@
 """From a log to the twin to use. A challenger takes over only if it foresees readings that it was not fitted to."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from qloop.controller.learning.twin.holdout import Holdout, Marks
+from qloop.controller.learning.twin.holdout import Holdout, Marks, hide
 from qloop.controller.learning.twin.lags import fit as lags
 from qloop.controller.learning.twin.mechanics import fit as mechanics
 from qloop.controller.model.twin import Twin
@@ -45,6 +45,7 @@ class _Challenger(NamedTuple):
 
 def identify(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Identified:
     """Rows later than the incumbent's `facts["until"]` are fresh: it was not fitted to them."""
+    log = hide(log, log.doubted)
     if prior and (incumbent is None or incumbent is prior):  # whose times are those of another run
         incumbent = _stamped(prior, until=None, since=None, rows=0)
     if incumbent and incumbent.facts.get("since") is not None:
@@ -53,7 +54,7 @@ def identify(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Ide
         return _result(log, incumbent)
     if incumbent is None:
         holdout = Holdout(log, len(log) * 2 // 3)
-        first = min(_challengers(holdout, None, None), key=lambda it: holdout.loss(it.marks), default=None)
+        first = min(_challengers(holdout, FORMS, None, None), key=lambda it: holdout.loss(it.marks), default=None)
         return _result(log, first and _accepted(log, first, None))
     until = incumbent.facts.get("until")
     old = 0 if until is None else int(np.searchsorted(log.time, until, "right"))
@@ -65,7 +66,9 @@ def identify(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Ide
     if surprised or len(log) >= 2 * incumbent.facts.get("rows", 0) or incumbent.facts["rows"] < MATURE:
         # Where rows that the incumbent was fitted on are no longer shown, it speaks for them.
         anchor = incumbent if old < incumbent.facts.get("rows", 0) or incumbent.facts.get("since") else prior
-        fair = [it for it in _challengers(holdout, incumbent, anchor) if _earned(holdout, it, incumbent, held)]
+        # A mechanism that is borne out is far beyond any lag network, which takes long to fail on it.
+        forms = FORMS if surprised or incumbent.form == "lags" else [incumbent.form]
+        fair = [it for it in _challengers(holdout, forms, incumbent, anchor) if _earned(holdout, it, incumbent, held)]
         if fair:
             best = min(fair, key=lambda it: holdout.loss(it.marks))
             return _result(log, _accepted(log, best, incumbent.facts.get("since")))
@@ -74,8 +77,11 @@ def identify(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Ide
     return _result(log, incumbent, holdout.free_error(held, fresh=True))
 
 
-def _challengers(holdout: Holdout, incumbent: Twin | None, prior: Twin | None) -> Iterator[_Challenger]:
-    for name, form in FORMS.items():
+def _challengers(
+    holdout: Holdout, forms: Iterable[str], incumbent: Twin | None, prior: Twin | None
+) -> Iterator[_Challenger]:
+    for name in forms:
+        form = FORMS[name]
         start, anchor = (it if it and it.form == name else None for it in (incumbent, prior))
         twin = form.fit(holdout.log, start, anchor)
         if twin and (like := form.refit(holdout.rest, twin, anchor)):

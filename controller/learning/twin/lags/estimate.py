@@ -81,7 +81,9 @@ class Problem:
             signals[:, names.index(source)] = evidence.late(source, path.delay, node.warm) if known else path.origin
         self._column = names.index(node.sensor)
         signals[:, self._column] = evidence.readings
-        readings, outputs = (np.ascontiguousarray(signals[:, it]) for it in np.s_[: len(rig.sensors), len(rig.sensors) :])
+        readings, outputs = (
+            np.ascontiguousarray(signals[:, it]) for it in np.s_[: len(rig.sensors), len(rig.sensors) :]
+        )
         self._record = record._replace(readings=readings, outputs=outputs)
         prompt = {name: replace(part, delay=0) if part.delay else part for name, part in node.parts.items()}
         twin = write_twin(rig, [replace(node, parts=prompt)])
@@ -183,7 +185,9 @@ class Problem:
         strengths, directions = np.linalg.eigh(jacobian @ jacobian.T)
         strengths = np.maximum(strengths, 1.0)
         values = dict(zip(beliefs.keys, beliefs.values(self._x).tolist(), strict=True))
-        doubts = dict(zip(beliefs.keys, (np.sqrt(directions**2 @ (1 / strengths)) * beliefs.widths).tolist(), strict=True))
+        doubts = dict(
+            zip(beliefs.keys, (np.sqrt(directions**2 @ (1 / strengths)) * beliefs.widths).tolist(), strict=True)
+        )
         parts = {name: it.having(**{key: values[name, key] for key in it.values}) for name, it in node.parts.items()}
         sureness = {name: values[name, "gain"] / doubts[name, "gain"] for name in node.paths}
         found = replace(node, parts=parts, noise=noise, drift=drift, jitter=jitter, sureness=sureness)
@@ -206,7 +210,9 @@ class Problem:
 
 
 @kernel
-def _student(innovations: Floats, variances: Floats, block: int, alike: float, least: float) -> tuple[float, float, Floats]:
+def _student(
+    innovations: Floats, variances: Floats, block: int, alike: float, least: float
+) -> tuple[float, float, Floats]:
     """Minus twice the log-likelihood, the factor on the variances that minimises it, and each innovation's weight."""
     count, freedom, misfit = len(innovations), FREEDOM * alike, 0.0
     squares, sizes, weights = np.zeros(count // block + 1), np.zeros(count // block + 1), np.zeros(count)

@@ -49,7 +49,9 @@ def refit(log: Log, incumbent: Twin, prior: Twin | None = None) -> Twin:
     rig, record, anchors = log.rig, Record.of(log), nodes_of(prior)
     evidence = {name: Evidence.of(rig, record, name) for name in incumbent.readings}
     nodes = [
-        Problem(replace(evidence[name], slow=it.slow), it, anchors.get(name)).solve().node if _usable(evidence[name]) else it
+        Problem(replace(evidence[name], slow=it.slow), it, anchors.get(name)).solve().node
+        if _usable(evidence[name])
+        else it
         for name, it in nodes_of(incumbent).items()
     ]
     return _finished(rig, nodes, evidence)
@@ -87,7 +89,9 @@ class _Candidate:
         lead = min(it.improbability for it in trials) - Problem(evidence, node, self._best.anchor).solve().improbability
         if not CONVINCING < lead < CONVINCING + CONVINCING_SHARE * evidence.scored.sum():
             return lead > CONVINCING
-        return all(self._broad.errors[1] < EXPLAINED * it for it in Problem(self._slow, trials[0].node).solve().errors[1:])
+        return all(
+            self._broad.errors[1] < EXPLAINED * it for it in Problem(self._slow, trials[0].node).solve().errors[1:]
+        )
 
     def improved(self) -> Node:
         broad = self._broad
