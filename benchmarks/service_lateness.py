@@ -18,7 +18,7 @@ from pathlib import Path
 from served import FAST, HEATER, first_line, get, qloop, until
 
 PERIOD = 0.01
-PATHS = ["/api/status", "/metrics", "/api/status", "/healthz", "/api/charts/short", "/api/charts/learning"]
+PATHS = ["/api/status", "/metrics", "/api/status", "/healthz", "/api/history?last=4", "/api/charts/learning"]
 
 
 def bare_loop(seconds: float) -> list[float]:

@@ -53,8 +53,8 @@ def main() -> None:
                 if not status["healthy"] and status["steps"]:
                     raise SystemExit(f"at step {status['steps']:,}: {status['problems']}")
                 time.sleep(0.5)
-            for chart in ("short", "learning"):
-                get(url, f"/api/charts/{chart}")
+            for chart in ("history", "charts/learning"):
+                get(url, f"/api/{chart}")
             before, spent = steps, used
             steps, used = get(url)["steps"], cpu(control)
             memory = [process.memory_info().rss / 1e6 for process in (control, web)]

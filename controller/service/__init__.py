@@ -1,4 +1,5 @@
 """The long-running service: the loop under a supervisor, and its HTTP side in a process of its own."""
 
 MODES = ("learn", "hold", "manual", "paused")
-SPANS = {"short": 360, "medium": 2880, "long": 17280}  # rows in the traces: at 5 s, half an hour, four hours, a day
+SCHEDULE_ACTIONS = ("pause", "resume", "skip", "restart")
+LARGEST_SCHEDULE = 4 << 20  # bytes of a request: room for the most points that one may have, with their dates

@@ -1,4 +1,4 @@
-"""Which charts the page shows, each from a bounded number of rows."""
+"""The charts of what has been learned, each from a bounded number of rows."""
 
 from itertools import pairwise
 from pathlib import Path
@@ -9,20 +9,16 @@ from qloop.controller.policy.frozen import stored_function
 from qloop.controller.results.charts.curves import POINTS, cost_chart, curves_chart
 from qloop.controller.results.charts.figure import Figure
 from qloop.controller.results.charts.maps import table_maps
-from qloop.controller.results.charts.traces import output_charts, reading_charts
-from qloop.controller.service import SPANS
 from qloop.controller.store.reader import RunReader
 
 WHOLE = 50_000  # rows up to which the cost is drawn from all
+VISITED = 3000  # the latest rows, whose states the maps show
 
 
-def draw(run: Path, which: str) -> dict[str, list[Figure]]:
-    """The traces over one of the spans or, for "learning", the cost and the maps."""
+def learning_charts(run: Path) -> dict[str, list[Figure]]:
+    """The cost over time, and the maps."""
     with RunReader(run) as reader:
-        if which in SPANS:
-            log = reader.log(-SPANS[which])
-            return {"figures": reading_charts(log) + output_charts(log)}
-        maps = table_maps(reader.rig, stored_function(reader), reader.log(-SPANS["medium"]))
+        maps = table_maps(reader.rig, stored_function(reader), reader.log(-VISITED))
         return {"figures": [_cost(reader), *(it for it in maps if it["kind"] != "value")]}
 
 

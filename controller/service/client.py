@@ -1,12 +1,15 @@
 """Calling a service."""
 
+import base64
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 
+from qloop.controller.service import LARGEST_SCHEDULE
 from qloop.controller.service.access import TOKEN, read_token
 from qloop.controller.store.reader import RunPath, RunReader
 from qloop.controller.store.status import clear_trip
@@ -56,6 +59,20 @@ class ServiceClient:
     def setpoints(self, values: Mapping[str, float]) -> dict[str, Any]:
         return self._call("POST", "setpoints", dict(values))
 
+    def schedule(self, name: str, schedule: Sequence[Sequence[Any]] | RunPath, **keys: Any) -> dict[str, Any]:
+        """Give a setpoint another schedule: points, or a file's path.
+
+        `keys` are the rig file's ramp, repeat, within and timezone; and keep_place, to go on from where the old one is.
+        """
+        given = (
+            {"file": _encoded(Path(schedule))} if isinstance(schedule, str | os.PathLike) else {"schedule": schedule}
+        )
+        return self._call("POST", f"schedules/{quote(name, safe='')}", given | keys)
+
+    def steer(self, name: str, action: str) -> dict[str, Any]:
+        """Pause, resume, skip or restart a setpoint's schedule."""
+        return self._call("POST", f"schedules/{quote(name, safe='')}/{quote(action, safe='')}")
+
     def stop(self) -> dict[str, Any]:
         """Make the outputs safe now, and stay paused."""
         return self._call("POST", "stop")
@@ -81,3 +98,15 @@ class ServiceClient:
         if not reply.is_success:
             raise (InputError if reply.is_client_error else DeviceError)(said)
         return answer
+
+
+def _encoded(file: Path) -> str:
+    most = LARGEST_SCHEDULE // 2  # which leaves room for the encoding
+    try:
+        with file.open("rb") as opened:
+            data = opened.read(most + 1)
+    except OSError as error:
+        raise InputError(f"{file}: cannot read the schedule: {error.strerror}") from None
+    if len(data) > most:
+        raise InputError(f"{file}: a schedule that is sent to a service is at most {most:,} bytes")
+    return base64.b64encode(data).decode()

@@ -7,6 +7,7 @@ import os
 from qloop.controller.rig.schema import Rig
 from qloop.controller.runtime.devices import Say, names_hardware, open_device, with_port
 from qloop.controller.service.paced import Paced
+from qloop.controller.service.relay import Relay
 from qloop.controller.store.writer import RunWriter
 from qloop.drivers.device import Device
 from qloop.drivers.errors import DeviceError, InputError
@@ -30,23 +31,26 @@ class Connection:
         self.episodes = bool(rig.episode or rig.environment)
         if self.hardware and rig.episode and rig.episode.ask:
             raise InputError("episode.ask needs an operator, and a service has none; use episode.ready instead")
+        self.speed = speed or 1.0  # seconds of the device's time in one of the clock's
         self.identity: str | None = None
         self.stranger: str | None = None  # what answered in its place
         self._pty: int | None = None
 
-    def open(self, store: RunWriter, seed: int) -> Device:
+    def open(self, store: RunWriter, seed: int) -> Relay:
         self._require_same_pty()
         device = open_device(self._rig, sim=self._sim, seed=seed, say=self._say)
         with contextlib.ExitStack() as stack:
             stack.callback(device.close)
             self._recognise(device, store)
             if device.clock.virtual:  # a stepped board is asked for in order not to wait
-                speed = self._speed or (math.inf if self.hardware else 1.0)
-                device = Paced(device, speed, self._rig.spec.safe, self.episodes)
-            elif self._speed not in (None, 1):
+                self.speed = self._speed or (math.inf if self.hardware else 1.0)
+                relay: Relay = Paced(device, self.speed, self._rig.spec.safe, self.episodes)
+            elif self._speed in (None, 1):
+                relay = Relay(device, self._rig.spec.safe)
+            else:
                 raise InputError(f"{self.name} runs in real time; --speed is for --sim or a stepped board")
             stack.pop_all()
-        return device
+        return relay
 
     def accept_stranger(self) -> str | None:
         """Take the device that was refused as the run's own from now on."""

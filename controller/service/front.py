@@ -1,10 +1,12 @@
 """The loop's side of the HTTP process: starting it, answering it, and starting it again if it dies.
 
-It is sent one ("listen", address, setup), and answers ("listening", address) or ("refused", cause). From then on it
+It is sent one ("listen", address, setup), and answers ("listening", address) or ("refused", errno). From then on it
 asks (number, name, arguments), and is answered (number, HTTP status, body).
 """
 
 import contextlib
+import errno
+import os
 import subprocess
 import sys
 import threading
@@ -18,6 +20,12 @@ from qloop.drivers.guardian.channel import Channel
 RESTART_AFTER = 1.0  # seconds
 
 Handlers = Mapping[str, Callable[..., Any]]
+
+
+class AddressUnavailable(InputError):
+    """The port is busy, or the address is not this machine's yet. That may pass, so systemd is to try again."""
+
+    exit_status = 1
 
 
 class Front:
@@ -57,7 +65,9 @@ class Front:
         except EOFError:
             raise QloopError("the HTTP process ended as it was starting") from None
         if answer == "refused":
-            raise InputError(f"cannot listen on {self.address}: {detail}; choose another address with --http")
+            cause = os.strerror(detail) if detail > 0 else "no such host"
+            kind = AddressUnavailable if detail in (errno.EADDRINUSE, errno.EADDRNOTAVAIL) else InputError
+            raise kind(f"cannot listen on {self.address}: {cause}; choose another address with --http")
         self.address = detail
 
     def _work(self) -> None:

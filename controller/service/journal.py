@@ -15,7 +15,8 @@ from qloop.controller.store.writer import RunWriter
 
 RECENT = 40
 LEVELS = dict.fromkeys(("trip", "disk", "link", "stalled", "http"), "error") | dict.fromkeys(
-    ("limit", "false reading", "glitch", "overrun", "planner", "rollback", "drift", "token"), "warning"
+    ("limit", "false reading", "glitch", "overrun", "planner", "rollback", "drift", "token", "ramp", "sensor check"),
+    "warning",
 )
 
 Entry = dict[str, Any]
@@ -28,7 +29,7 @@ def to_stderr(entry: Entry) -> None:
 
 
 class Journal:
-    """Follows a run's events: keeps the `recent` ones, `counts` them, and passes each to `log`."""
+    """Follows a run's events: keeps the `recent` and the `last` of each kind, `counts` them, and `log`s each."""
 
     def __init__(self, store: RunWriter, log: Callable[[Entry], None]) -> None:
         self._log = log
@@ -36,6 +37,7 @@ class Journal:
         self.counts = Counter(store.facts["counts"])
         with RunReader(store.path) as reader:
             self.recent = deque(map(_entry, reader.events(RECENT)), maxlen=RECENT)
+            self.last = {it.kind: it for it in reader.events(1, ("trip",))}  # a trip outlasts a restart
         store.on_event = self._add
         self._thread = threading.Thread(target=self._work, name="qloop-journal", daemon=True)
         self._thread.start()
@@ -50,6 +52,7 @@ class Journal:
 
     def _add(self, event: Event) -> None:
         self.counts[event.kind] += 1
+        self.last[event.kind] = event
         self.recent.append(entry := _entry(event))
         self._offer(entry)
 

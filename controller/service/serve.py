@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from qloop.controller.service.access import DEFAULT_ADDRESS, TOKEN, Address, Tok
 from qloop.controller.service.connection import Connection
 from qloop.controller.service.front import Front, Handlers
 from qloop.controller.service.journal import Entry, Journal, to_stderr
+from qloop.controller.service.lookout import Lookout
+from qloop.controller.service.scheduling import preview, written
 from qloop.controller.service.settings import Settings
 from qloop.controller.service.state import describe_rig, describe_state
 from qloop.controller.service.supervisor import Supervisor
@@ -103,16 +106,26 @@ class Service(Closing):
             self.supervisor.change(**parts)
             return self.status()
 
+        def schedule(**parts: Any) -> dict[str, Any]:
+            self.supervisor.schedule(**parts)
+            return self.status()
+
         def complain(message: str) -> None:
             self.supervisor.store.event("http", message)
 
+        schedules = self.supervisor.session.schedules
         handlers: Handlers = {
             "status": self.status,
             "change": change,
             "clear": lambda: {"cleared": self.supervisor.clear(), **self.status()},
+            "schedule": schedule,
+            "written": lambda name: written(schedules, name, self.supervisor.setpoints.get(name)),
+            "preview": partial(preview, schedules),
+            "forecast": Lookout(self.supervisor).forecast,
             "complain": complain,
         }
-        setup = {"run": self.path.absolute(), "rig": describe_rig(rig), "pid": os.getpid()}
+        run = self.path.absolute()
+        setup = {"run": run, "rig": describe_rig(rig) | {"run": str(run)}, "pid": os.getpid()}
         self.front.listen(setup | {"token": self._token.text, "hosts": list(hosts)}, handlers, complain)
 
     def _monitor(self) -> None:

@@ -13,7 +13,7 @@ from qloop.drivers.errors import InputError, suggest
 @dataclass(frozen=True)
 class Settings:
     mode: str
-    setpoints: Mapping[str, float]
+    setpoints: Mapping[str, float]  # a schedule, if there is one, goes before these
     outputs: Mapping[str, float]  # of manual mode; the safe ones in any other
 
     @classmethod
@@ -21,12 +21,14 @@ class Settings:
         """A stored setpoint holds unless the rig has since been given another value. Manual outputs start safe."""
         setpoints = {}
         for name, setpoint in rig.setpoints.items():
+            if setpoint.schedule:
+                continue
             edited = setpoint.value not in (None, stored.get("rig", {}).get(name))
             value = setpoint.value if edited else stored.get("setpoints", {}).get(name)
             if value is None:
                 raise InputError(
-                    f"setpoints.{name}: a service needs a value to hold; add value = ... to [setpoints.{name}], "
-                    f"or give --set setpoints.{name}.value={sum(rig.ends(name)) / 2:g}"
+                    f"setpoints.{name}: a service needs a value to hold; add value = ... or a schedule to "
+                    f"[setpoints.{name}], or give --set setpoints.{name}.value={sum(rig.ends(name)) / 2:g}"
                 )
             setpoints[name] = value
         check_setpoints(rig, setpoints)
@@ -44,8 +46,10 @@ class Settings:
         for name, output in outputs.items():
             if name not in rig.actuators:
                 raise InputError(f"unknown actuator {name!r:.40}; {suggest(name, rig.actuators)}")
-            if output not in (levels := rig.actuators[name].levels):
-                raise InputError(f"{name} = {output:g} is not a level; choose from {', '.join(map(str, levels))}")
+            if not (it := rig.actuators[name]).takes(output):
+                ends, levels = "{:g} to {:g}".format(*rig.ends(name)), ", ".join(f"{level:g}" for level in it.levels)
+                cause = f"is outside its range, {ends}" if it.range else f"is not a level; choose from {levels}"
+                raise InputError(f"{name} = {output:g} {cause}")
         if outputs and mode != "manual":
             raise InputError(f"the mode is {mode}; change it to manual to set outputs")
         held = {**self.outputs, **outputs} if mode == "manual" else rig.spec.safe

@@ -5,15 +5,15 @@ import threading
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from qloop.controller.runtime.loop import Loop
 from qloop.controller.runtime.session import Session
 from qloop.controller.service.agent import ModeAgent
 from qloop.controller.service.connection import Connection
+from qloop.controller.service.relay import Relay
 from qloop.controller.service.settings import Settings
 from qloop.controller.service.vitals import Vitals
-from qloop.controller.store.recorder import Recorder
-from qloop.drivers.device import Device
 from qloop.drivers.errors import DeviceError, InputError, SafetyTrip
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 3.0  # seconds between tries at the device
@@ -34,11 +34,13 @@ class Supervisor:
         self.store.put(service=self.settings.to_store(self.rig))
         self.vitals = Vitals()
         self.loop: Loop | None = None
+        self.device: Relay | None = None
         self.connected = self.driving = self.closing = False
         self.fault: str | None = None  # why there is no device
         self.connections = 0
         self._steps = self.store.facts["totals"]["steps"]
-        self._agent = ModeAgent(session, self._ticked)
+        self._learnable = True  # whether this spell's rows make transitions
+        self.agent = ModeAgent(session, self._ticked)
         self._lock = threading.Lock()  # never held across a wait
         self._asked = self._obeyed = 0  # changes
 
@@ -46,6 +48,17 @@ class Supervisor:
     def trip(self) -> str | None:
         trip: str | None = self.store.facts["trip"]
         return trip
+
+    @property
+    def pending(self) -> bool:
+        """Whether the loop has yet to take up a change."""
+        return self._obeyed < self._asked
+
+    @property
+    def setpoints(self) -> dict[str, float]:
+        """As they stand."""
+        scheduled = {name: it.value for name, it in self.session.schedules.followers.items()}
+        return {name: {**self.settings.setpoints, **scheduled}[name] for name in self.rig.setpoints}
 
     @property
     def steps(self) -> int:
@@ -60,9 +73,9 @@ class Supervisor:
             self.vitals.beat()
             steps = self.steps
             try:
-                with self.connection.open(self.store, self.session.seed + self.connections) as device:
+                with self.connection.open(self.store, self.session.seed + self.connections) as self.device:
                     while not self.closing:
-                        self._spell(device)
+                        self._spell(self.device)
             except SafetyTrip as trip:
                 self.session.latch(str(trip))
             except (DeviceError, InputError) as error:
@@ -71,7 +84,7 @@ class Supervisor:
                 recorded = self.connected and self.driving and isinstance(error, DeviceError)  # by the session
                 if str(error) != self.fault and not recorded:
                     self.store.event("link", str(error))
-                self.fault = str(error)
+                self._lose(str(error))
             finally:
                 self.connected = first = False
             pause = FIRST_PAUSE if self.steps > steps else min(2 * pause, LONGEST_PAUSE)
@@ -93,15 +106,24 @@ class Supervisor:
         with self._lock:
             if outputs and self.trip:
                 raise InputError("the service has tripped; clear it before setting outputs")
+            if outputs and self.fault:
+                raise InputError(f"there is no device to take the outputs ({self.fault}); set them once it is back")
             before = self.settings
             self.settings = after = before.changed(self.rig, mode, setpoints or {}, outputs or {})
             self.store.put(service=after.to_store(self.rig))
+            for name in (setpoints or {}).keys() & self.session.schedules.followers:
+                self.session.schedules.pause(name, after.setpoints[name])
         if after.mode != before.mode:
             self.store.event("mode", after.mode)
         for kind, values in (("setpoint", setpoints), ("manual", outputs)):
             if values:
                 self.store.event(kind, ", ".join(f"{name} = {value:g}" for name, value in values.items()))
         self._enforce()
+
+    def schedule(self, action: str, name: str, **keys: Any) -> None:
+        """Replace a setpoint's schedule, or do one of SCHEDULE_ACTIONS to it. Returns once the run has the change."""
+        getattr(self.session.schedules, action)(name, **keys)
+        self.store.flush()
 
     def clear(self) -> str | None:
         """Unlatch the trip, or else accept a device that was refused. Returns what was cleared, if anything."""
@@ -115,6 +137,14 @@ class Supervisor:
             self.store.event("cleared", cleared)
             self._enforce()
         return cleared
+
+    def _lose(self, cause: str) -> None:
+        """Whoever plugs the device in again does not expect it to come on."""
+        with self._lock:
+            self.connected, self.fault, outputs = False, cause, self.settings.outputs
+            self.settings = replace(self.settings, outputs=self.rig.spec.safe)
+        if outputs != self.settings.outputs:
+            self.store.event("manual", "the outputs go back to safe, since the link was lost")
 
     def _enforce(self) -> None:
         with self._lock:
@@ -130,38 +160,45 @@ class Supervisor:
 
     def _obey(self) -> None:
         """Bring the loop into line with the settings, on its own thread."""
-        asked, settings, loop = self._asked, self.settings, self.loop
+        asked, settings, trip, loop = self._asked, self.settings, self.trip, self.loop
         assert loop
         self.vitals.beat()
-        if self.closing or self._duty() != (self.driving, loop.recorder is self.store):
+        if self.closing or self._duty() != (self.driving, self._learnable):
             loop.stop()
-        else:
-            loop.setpoints.fix(settings.setpoints)
-            self._agent.switch(settings.mode if self.driving else "paused", settings.outputs)
-            self._obeyed = asked
+            return
+        if not self.driving:  # a stop is not confirmed unless the device has taken it
+            loop.device.act(self.rig.spec.safe)
+            loop.device.halt()
+        loop.gate.manual = settings.mode == "manual"
+        schedules = self.session.schedules
+        schedules.idle = not self.driving
+        loop.setpoints.fix({name: it for name, it in settings.setpoints.items() if name not in schedules.followers})
+        self.agent.switch("tripped" if trip else settings.mode, settings.outputs)
+        self._obeyed = asked
 
     def _duty(self) -> tuple[bool, bool]:
-        """Whether to drive, and whether to record. A trip stops the run, and no episode goes on through a pause."""
+        """Whether to drive, and whether rows are to make transitions.
+
+        Readings are not to be learned from after a trip, and no episode goes on through a pause.
+        """
         driving = not self.trip and self.settings.mode != "paused"
         return driving, driving or not (self.trip or self.connection.episodes)
 
-    def _spell(self, device: Device) -> None:
-        self.driving, recording = self._duty()
-        loop = self.session.attach(device) if recording else Loop(self.rig, device, Recorder(self.rig, keep=1))
+    def _spell(self, device: Relay) -> None:
+        self.driving, self._learnable = self._duty()
+        loop = self.session.attach(device)
         with self._lock:
             self.loop = loop
         try:
             if not self.connected:
                 self.connected, self.fault, self.connections = True, None, self.connections + 1
                 self.store.event("connected", ": ".join(filter(None, (self.connection.name, self.connection.identity))))
-            if not self.driving:  # a stop is not confirmed unless the device has taken it
-                device.act(loop.actions.outputs[loop.actions.safe])
             self._obey()
             if not self.driving:
                 self._watch(loop)
             elif not loop.stopping:
                 with contextlib.suppress(SafetyTrip):  # which the session has latched
-                    self.session.control(loop, agent=self._agent)
+                    self.session.control(loop, agent=self.agent)
         except InputError as error:  # the cost is not a number here, say; trying again would only pulse the outputs
             self.session.latch(str(error))
             self._rest(LONGEST_PAUSE)
@@ -172,7 +209,9 @@ class Supervisor:
     def _watch(self, loop: Loop) -> None:
         """Take readings with the outputs safe. Nothing is reset, and the gate has nothing left to trip for."""
         try:
-            while loop.sense():
+            while step := loop.sense():
+                if not self._learnable:
+                    step.cost, step.linked, step.terminal, step.truncated = 0.0, False, False, False
                 loop.drive(loop.gate.outputs, last=True)
                 self._ticked()
                 if loop.device.clock.virtual:
@@ -191,4 +230,4 @@ class Supervisor:
             time.sleep(min(left, NAP))
 
     def _recorded(self) -> int:
-        return self.loop.steps if self.loop and self.loop.recorder is self.store else 0
+        return self.loop.steps if self.loop and self._learnable else 0

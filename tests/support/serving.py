@@ -22,12 +22,12 @@ def served_heater(**overrides):
     return heater(**{"setpoints__target__value": 45.0} | overrides)
 
 
-def until(condition, within=60):
+def until(condition, within=60, every=0.01):
     """The first true result. The wait is long so that a loaded machine does not matter."""
     deadline = time.monotonic() + within
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
+        time.sleep(every)
     return result
 
 

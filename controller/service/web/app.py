@@ -4,25 +4,25 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from pydantic import BaseModel, ConfigDict, Field, RootModel, ValidationError
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, FiniteFloat, RootModel, ValidationError
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from qloop.controller.service.web.figures import Figures
+from qloop.controller.service import SCHEDULE_ACTIONS
+from qloop.controller.service.web.kept import Kept
 from qloop.controller.service.web.line import SILENT, Line
 from qloop.controller.service.web.metrics import registry_of
-from qloop.drivers.errors import QloopError
+from qloop.drivers.errors import QloopError, suggest
 
 STATIC = Path(__file__).with_name("static")
 FILES = {
     "page.css": (STATIC / "page.css", "text/css"),
-    "charts.js": (STATIC / "charts.js", "text/javascript"),
-    "page.js": (STATIC / "page.js", "text/javascript"),
+    **{file.name: (file, "text/javascript") for file in STATIC.glob("*.js")},
     "plotly.js": (Path(str(files("plotly") / "package_data" / "plotly.min.js")), "text/javascript"),
 }
 
@@ -41,18 +41,50 @@ class Mode(BaseModel):
     outputs: Numbers = {}
 
 
+class Replacement(BaseModel):
+    """The service checks the points, and names the one that is wrong."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    schedule: Any = None  # points, or the text of a CSV file
+    file: Base64Bytes | None = None  # or the file itself
+    ramp: bool = False
+    repeat: str | None = None
+    within: float | None = None
+    timezone: str | None = None
+    keep_place: bool = False
+
+    def arguments(self) -> dict[str, Any]:
+        keys = self.model_dump(exclude={"schedule", "file"}, exclude_defaults=True)
+        return {"schedule": (self.schedule or []) if self.file is None else self.file, **keys}
+
+
+class Span(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    clock: Literal["wall", "device"] = "wall"
+    start: FiniteFloat | None = None
+    stop: FiniteFloat | None = None
+    last: FiniteFloat | None = Field(None, gt=0)
+
+
 def make_app(line: Line, setup: dict[str, Any]) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)  # its own documentation pages load from other sites
-    figures = Figures(setup["run"])
+    histories, charts = Kept(_history, 0.5), Kept(_learning_charts, 3.0)
 
     async def current() -> dict[str, Any]:
         if (status := await line.status()) is None:
             raise HTTPException(503, SILENT)
         return status
 
-    async def command(name: str, **arguments: Any) -> Response:
-        code, body = await line.command(name, **arguments)
-        return _json(body if code == 200 else {"error": body}, code)
+    async def command(what: str, /, **arguments: Any) -> Response:
+        return _answer(*await line.command(what, **arguments))
+
+    async def drawn(kept: Kept, *arguments: Any) -> Response:
+        try:
+            return Response(await kept.get(setup["run"], *arguments), media_type="application/json")
+        except QloopError as error:
+            raise HTTPException(503, str(error)) from None
 
     @app.get("/")
     async def page() -> Response:
@@ -83,12 +115,35 @@ def make_app(line: Line, setup: dict[str, Any]) -> FastAPI:
     async def rig() -> Response:
         return _json(setup["rig"])
 
-    @app.get("/api/charts/{which}")
-    async def charts(which: Literal["short", "medium", "long", "learning"]) -> Response:
-        try:
-            return Response(await figures.get(which), media_type="application/json")
-        except QloopError as error:
-            raise HTTPException(503, str(error)) from None
+    @app.get("/api/history")
+    async def history(span: Annotated[Span, Query()]) -> Response:
+        return await drawn(histories, span.clock, span.start, span.stop, span.last)
+
+    @app.get("/api/charts/learning")
+    async def learning() -> Response:
+        return await drawn(charts)
+
+    @app.get("/api/forecast")
+    async def forecast() -> Response:
+        return _answer(*await line.shared("forecast"))
+
+    @app.get("/api/schedules/{name}")
+    async def schedule(name: str) -> Response:
+        return await command("written", name=name)
+
+    @app.post("/api/schedules/{name}")
+    async def replace(name: str, request: Request) -> Response:
+        return await command("schedule", action="replace", name=name, **(await _body(request, Replacement)).arguments())
+
+    @app.post("/api/schedules/{name}/preview")
+    async def preview(name: str, request: Request) -> Response:
+        return await command("preview", name=name, **(await _body(request, Replacement)).arguments())
+
+    @app.post("/api/schedules/{name}/{action}")
+    async def steer(name: str, action: str) -> Response:
+        if action not in SCHEDULE_ACTIONS:
+            raise HTTPException(404, f"unknown action {action!r:.40}; {suggest(action, SCHEDULE_ACTIONS)}")
+        return await command("schedule", action=action, name=name)
 
     @app.post("/api/mode")
     async def mode(request: Request) -> Response:
@@ -128,12 +183,28 @@ def make_app(line: Line, setup: dict[str, Any]) -> FastAPI:
     return app
 
 
+def _history(*arguments: Any) -> object:
+    from qloop.controller.service.history import history  # numpy and all, which the first status need not wait for
+
+    return history(*arguments)
+
+
+def _learning_charts(run: Path) -> object:
+    from qloop.controller.service.charts import learning_charts
+
+    return learning_charts(run)
+
+
 async def _body(request: Request, model: type[Body]) -> Body:
     """JSON, whatever the Content-Type says: `curl -d` calls it a form."""
     try:
         return model.model_validate_json(await request.body())
     except ClientDisconnect:
         raise HTTPException(400) from None
+
+
+def _answer(code: int, body: object) -> Response:
+    return _json(body if code == 200 else {"error": body}, code)
 
 
 def _json(body: object, code: int = 200) -> Response:

@@ -8,6 +8,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from qloop.controller.service import LARGEST_SCHEDULE
 from qloop.controller.service.access import is_loopback
 
 LARGEST = 16384  # bytes of a request's head, and of its body
@@ -59,8 +60,9 @@ class Guard:
             return 403, "this service does not go by that Host; if it should, start it with --allow-host NAME"
         if any(origin.lower() not in (f"http://{host}", f"https://{host}") for origin in headers.getlist("origin")):
             return 403, "requests from the pages of another Origin are refused"
-        if int(headers.get("content-length", 0)) > LARGEST:
-            return 413, f"a request's body is at most {LARGEST:,} bytes"
+        largest = LARGEST_SCHEDULE if scope["path"].startswith("/api/schedules/") else LARGEST
+        if int(headers.get("content-length", 0)) > largest:
+            return 413, f"a request's body is at most {largest:,} bytes"
         if "transfer-encoding" in headers:
             return 411, "a request must give its Content-Length"
         looking = scope["method"] in ("GET", "HEAD")

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from qloop.drivers.guardian.channel import Channel
 
-FRESH = 0.1  # seconds for which a status serves every client, so that their number costs the loop nothing
+FRESH = 0.1  # seconds for which an answer serves every client, so that their number costs the loop nothing
 STATUS_WITHIN, CHANGE_WITHIN = 3.0, 8.0
 SILENT = "the service's control process does not answer"
 
@@ -26,28 +26,31 @@ class Line:
         self._numbers = itertools.count()
         self.order: Future[Any] = Future()  # where to listen, and the setup
         self._waiting: dict[int | str, Future[Any]] = {"listen": self.order}
-        self._status: asyncio.Future[Answer] | None = None
-        self._asked = 0.0
+        self._shared: dict[str, tuple[float, asyncio.Future[Answer]]] = {}  # when each question was asked
         self._last: dict[str, Any] | None = None
         threading.Thread(target=self._listen, daemon=True).start()
 
-    def post(self, name: str, **arguments: Any) -> Future[Answer]:
+    def post(self, name: str, /, **arguments: Any) -> Future[Answer]:
         number = next(self._numbers)
         future = self._waiting[number] = Future()
         self.channel.send(number, name, arguments)
         return future
 
-    async def command(self, name: str, **arguments: Any) -> Answer:
+    async def command(self, name: str, /, **arguments: Any) -> Answer:
         answer = await _within(CHANGE_WITHIN, asyncio.wrap_future(self.post(name, **arguments)))
-        self._status = None
+        self._shared.clear()
         return answer or (503, f"{SILENT}; it will make the change if it wakes")
+
+    async def shared(self, name: str) -> Answer:
+        """Ask a question that changes nothing, unless it has just been asked."""
+        asked, future = self._shared.get(name, (0.0, None))
+        if future is None or (future.done() and time.monotonic() - asked > FRESH):
+            asked, future = self._shared[name] = time.monotonic(), asyncio.wrap_future(self.post(name))
+        return await _within(asked + STATUS_WITHIN - time.monotonic(), future) or (503, SILENT)
 
     async def status(self) -> dict[str, Any] | None:
         """If the service is frozen, its last status, marked as stalled, or None if it never gave one."""
-        if self._status is None or (self._status.done() and time.monotonic() - self._asked > FRESH):
-            self._status, self._asked = asyncio.wrap_future(self.post("status")), time.monotonic()
-        answer = await _within(self._asked + STATUS_WITHIN - time.monotonic(), self._status)
-        if answer and answer[0] == 200:
+        if (answer := await self.shared("status"))[0] == 200:
             self._last = dict(answer[1])
             return self._last
         return self._last and self._last | {"state": "stalled", "healthy": False, "problems": {"stalled": SILENT}}

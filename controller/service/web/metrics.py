@@ -29,7 +29,7 @@ class _Status(Collector):
         info.add_metric([it["rig"], it["method"], str(bool(it["simulated"])).lower()], 1)
         yield info
         for name, meaning, value in (
-            ("healthy", "1 unless stalled, disconnected or tripped.", it["healthy"]),
+            ("healthy", "1 unless stalled, disconnected, tripped or deleted.", it["healthy"]),
             ("stalled", "1 if the loop has stopped answering.", "stalled" in it["problems"]),
             ("connected", "1 if the device is connected.", link["connected"]),
             ("tripped", "1 if a safety trip is latched.", bool(it["trip"])),
@@ -49,6 +49,8 @@ class _Status(Collector):
             yield CounterMetricFamily(f"qloop_{name}", meaning, value)
         modes = {mode: mode == it["mode"] for mode in MODES}
         yield _each(GaugeMetricFamily("qloop_mode", "1 for the present mode.", labels=["mode"]), modes)
+        phases = {phase: phase == it["phase"] for phase in ("probing", "learning", "learned")}
+        yield _each(GaugeMetricFamily("qloop_phase", "1 for how far learning has come.", labels=["phase"]), phases)
         yield _each(CounterMetricFamily("qloop_events", "Events in the run.", labels=["kind"]), it["events"])
         for name, label in (("reading", "sensor"), ("setpoint", "setpoint"), ("output", "actuator")):
             family = GaugeMetricFamily(f"qloop_{name}", f"The present {name}.", labels=[label, "unit"])

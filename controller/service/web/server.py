@@ -53,8 +53,7 @@ def run(line: Line) -> None:
         family, *_, where = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(where, family=family)
     except (OSError, UnicodeError) as error:
-        number = getattr(error, "errno", None) or 0
-        line.channel.send("refused", os.strerror(number) if number > 0 else "no such host")
+        line.channel.send("refused", getattr(error, "errno", None) or 0)
         return
     bound = Address(*listener.getsockname()[:2])
     private = not is_loopback(bound.host) or bool(setup["hosts"])

@@ -1,6 +1,8 @@
 import json
 import os
+import re
 import shlex
+import shutil
 import signal
 import socket
 import subprocess
@@ -85,9 +87,24 @@ def test_bad_input_is_refused_before_a_folder_is_made(tmp_path, rig, options, ca
     assert not (tmp_path / "run").exists()
 
 
-def test_an_address_in_use_is_an_error(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="already in use"):
+def test_an_address_in_use_is_an_error_after_which_systemd_tries_again(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="already in use") as error:
         Service(served_heater(), tmp_path, sim=True, http=f"127.0.0.1:{taken.getsockname()[1]}")
+    spared = re.search(r"RestartPreventExitStatus=(.*)", systemd_unit("heater", []))[1].split()
+    assert error.value.exit_status and str(error.value.exit_status) not in spared
+
+
+def test_a_run_that_is_deleted_is_unhealthy_and_ends_in_an_error(tmp_path):
+    with serve_command(tmp_path / "run", *SETTINGS, "--sim", "--speed", 100) as service:
+        until(lambda: service.http.get("/healthz").is_success)
+        shutil.rmtree(tmp_path / "run")
+        until(lambda: service.http.get("/healthz").status_code == 503)
+        now = service.http.get("/api/status").json()
+        assert now["state"] == "deleted" and "deleted" in now["disk"]["error"]
+        until(lambda: service.http.get("/api/status").json()["steps"] > now["steps"])
+        service.terminate()
+        assert "deleted or moved" in service.communicate()[1].splitlines()[-1]
+    assert service.returncode == 1
 
 
 def test_the_unit_is_valid_and_spares_the_guardian(tmp_path, cli):

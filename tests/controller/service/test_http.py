@@ -1,6 +1,8 @@
 import contextlib
+import os
 import socket
 import subprocess
+import sys
 import threading
 
 import httpx
@@ -20,6 +22,7 @@ from qloop.drivers.errors import DeviceError, InputError
 ODD = '°C"} 1\nforged{a="\\ \x1b[2J'
 RIG = served_heater(period=0.05, name=ODD, sensors__T1__unit=ODD)
 CHANGES = {"mode": {"mode": "hold"}, "setpoints": {"target": 33}, "outputs": {"Q1": 25}, "stop": {}, "clear": {}}
+CHANGES |= {"schedules/target": {"schedule": [["0h", 40]]}, "schedules/target/skip": {}}
 
 
 @pytest.fixture(scope="module")
@@ -160,6 +163,19 @@ def test_health_fails_while_stalled(service, monkeypatch):
     until(lambda: health(service) == (200, "running"))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it looks in /proc")
+def test_the_http_process_does_not_keep_its_line_on_standard_input(service):
+    """On Windows, importing numpy would wait for the thread that reads it."""
+    assert os.readlink(f"/proc/{service.front.process.pid}/fd/0") == os.devnull
+
+
+def test_a_span_that_makes_no_sense_is_refused_or_empty(service):
+    for query in ("start=nan", "last=0", "clock=sun", "stop=soon", "lasts=5"):
+        assert service.http.get(f"/api/history?{query}").status_code == 422
+    for query in ("start=5&stop=1", "start=1e300", "stop=-1e300"):
+        assert service.http.get(f"/api/history?{query}").json()["first"] == []
+
+
 def test_a_second_service_is_refused_the_run(service):
     with pytest.raises(InputError, match="in use by another qloop"):
         Service(RIG, service.path, sim=True, http="127.0.0.1:0")
@@ -179,7 +195,7 @@ def test_a_dead_http_process_is_replaced_while_control_goes_on(service):
 )
 def test_beyond_loopback_even_looking_needs_the_token(tmp_path, options):
     with serving(served_heater(), tmp_path, sim=True, **options) as service:
-        for path in ("/", "/api/status", "/api/rig", "/api/charts/short", "/healthz", "/metrics"):
+        for path in ("/", "/api/status", "/api/rig", "/api/history", "/healthz", "/metrics"):
             assert service.http.get(path).status_code == 401
             assert service.http.get(path, headers=service.signed).status_code == 200
         named = service.http.get("/healthz", headers=service.signed | {"Host": "lab.example"})

@@ -5,18 +5,20 @@ from itertools import chain, repeat
 import numpy as np
 import pytest
 from support.rigs import Scripted
-from support.serving import files_limited_to, more_steps, served_heater, supervised, until
+from support.serving import files_limited_to, more_steps, running, served_heater, supervised, until
 
 from qloop.controller.boards.virtual import virtual_board
 from qloop.controller.policy.frozen import load_policy
 from qloop.controller.rig.load import load_rig
 from qloop.controller.runtime.session import Session
 from qloop.controller.service.connection import Connection
+from qloop.controller.service.relay import Relay
 from qloop.controller.service.settings import Settings
 from qloop.controller.service.supervisor import Supervisor
 from qloop.controller.store.reader import RunReader
-from qloop.controller.store.rows import LIMITED
+from qloop.controller.store.rows import LIMITED, LINKED
 from qloop.controller.store.status import status
+from qloop.drivers.device import Device
 from qloop.drivers.errors import DeviceError, InputError
 
 QUICK = served_heater(period=0.05)
@@ -55,7 +57,10 @@ def test_unplugs_and_reboots_mend_themselves_and_no_transition_spans_one(board, 
         for count in (2, 3):
             more_steps(it)
             board.unplug(0.2)
-            until(lambda count=count: it.connections >= count and board.outputs == {"Q1": 50})
+            until(lambda count=count: it.connections >= count)
+            more_steps(it)
+            assert board.outputs == it.settings.outputs == {"Q1": 0}
+            it.change(outputs={"Q1": 50})
         board.reboot()
         until(lambda: any(kind == "glitch" for kind, _ in list(it.store.events)))
         more_steps(it)
@@ -85,9 +90,10 @@ def test_a_bare_pty_that_has_gone_is_not_opened_again(run):
 
 def test_a_pause_is_safe_at_once_though_the_next_tick_is_an_hour_away(tmp_path, run):
     rig = served_heater(period=3600.0)
-    with supervised(rig, run, str(tmp_path / "port")) as it:
+    with virtual_board(rig, link=tmp_path / "port") as board, Session(rig, run) as session:
+        it = Supervisor(session, Connection(rig, False, board.port, None, print))
         it.change("manual", outputs={"Q1": 100})
-        with virtual_board(rig, link=tmp_path / "port") as board:
+        with running(it):
             until(lambda: board.outputs == {"Q1": 100})
             it.change("paused")
             assert board.outputs == {"Q1": 0}
@@ -95,14 +101,21 @@ def test_a_pause_is_safe_at_once_though_the_next_tick_is_an_hour_away(tmp_path, 
             assert it.settings.outputs == {"Q1": 0}
 
 
-def test_a_stop_that_the_device_did_not_take_is_not_confirmed(run, mocker):
+@pytest.mark.parametrize("mode", ["learn", "paused"])
+def test_a_stop_that_the_device_did_not_take_is_not_confirmed(run, mocker, mode):
     device = Scripted([20.0])
     mocker.patch("qloop.controller.service.connection.open_device", side_effect=chain([device], repeat(GONE)))
     with supervised(served_heater(period=3600.0), run) as it:
         until(lambda: it.loop and len(device.acts) > 1)
+        it.change(mode)
         mocker.patch.object(device, "act", side_effect=GONE)
         it.change("paused")
         assert not it.connected
+
+
+def test_every_call_on_a_device_reaches_it():
+    calls = {name for name, it in vars(Device).items() if callable(it) and not name.startswith("_")}
+    assert "act" in calls and calls <= set(vars(Relay))
 
 
 def test_manual_outputs_pass_the_gate(run):
@@ -112,6 +125,26 @@ def test_manual_outputs_pass_the_gate(run):
     log = log_of(run)[-1000:]
     assert log.marked(LIMITED).any() and log.column("Q1").max() == 100
     assert not log.column("Q1")[log.column("T1") > 50].any()
+
+
+def test_manual_mode_takes_any_output_in_a_range_and_only_the_levels_of_a_list(run):
+    with supervised(served_heater(actuators__Q1={"range": [0, 100], "safe": 0}), run, speed=1000) as it:
+        it.change("manual", outputs={"Q1": 12.5})
+        until(lambda: it.connected and it.device.confirmed == {"Q1": 12.5})
+        with pytest.raises(InputError, match="outside its range, 0 to 100"):
+            it.change(outputs={"Q1": 100.5})
+    with pytest.raises(InputError, match="not a level; choose from 0, 25, 50"):
+        it.settings.changed(served_heater(), "manual", {}, {"Q1": 12.5})
+
+
+def test_hold_with_no_policy_keeps_the_outputs_safe(run):
+    rig = served_heater(actuators__Q1={"levels": [-50, 0, 50], "safe": 0})
+    with Session(rig, run) as session:
+        session.store.put(service={"mode": "hold"})
+    for _ in range(2):
+        with supervised(rig, run, speed=math.inf) as it:
+            more_steps(it, 20)
+    assert not log_of(run).column("Q1").any()
 
 
 def test_a_paused_plant_cools_and_is_not_reset(run):
@@ -163,7 +196,9 @@ def test_a_trip_keeps_it_up_and_safe_across_a_restart_until_cleared(board, run):
         assert it.trip and it.steps == steps and board.outputs == {"Q1": 0}
         assert "false readings" in it.clear()
         more_steps(it)
+    log = log_of(run)
     assert status(run)["trip"] is None
+    assert log.in_mode("tripped").sum() >= 3 and not (log.in_mode("tripped") & log.marked(LINKED)).any()
 
 
 def test_a_cost_that_is_not_a_number_trips_and_does_not_pulse_the_outputs(run):

@@ -1,25 +1,18 @@
-// Draws the service's figures. plotly.js is large, so it is loaded only once the controls work.
+// plotly.js, and figures that the service has drawn. It is large, so it is loaded only once the controls work.
 
-const touch = matchMedia("(pointer: coarse)").matches;
-const CONFIG = { responsive: true, displayModeBar: false, showTips: false };
-const TRACE_MARGIN = 62; // the same for all, so that their time axes line up
+import { element } from "./dom.js";
 
-const plotly = new Promise(function load(loaded) {
-  const script = Object.assign(document.createElement("script"), { src: "static/plotly.js" });
+export const CONFIG = { responsive: true, displayModeBar: false, showTips: false };
+export const touch = matchMedia("(pointer: coarse)").matches;
+
+export const plotly = new Promise(function load(loaded) {
+  const script = element("script", { src: "static/plotly.js" });
   script.onload = () => loaded(window.Plotly);
   script.onerror = () => (script.remove(), setTimeout(load, 3000, loaded));
   document.head.append(script);
 });
 
-/** An element. Its children are elements or plain text, never markup. */
-export function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
-/** Show these figures in a container. Those titled as one of `outputs` are drawn lower. */
-export async function draw(container, figures, outputs = []) {
+export async function drawFigures(container, figures) {
   const Plotly = await plotly;
   while (container.children.length > figures.length) {
     Plotly.purge(container.lastChild.lastChild);
@@ -30,13 +23,10 @@ export async function draw(container, figures, outputs = []) {
     container.append(element("figure", {}, caption, element("div", { className: "plot", role: "img" })));
   }
   for (const [index, { title, caption, data, layout }] of figures.entries()) {
-    const frame = container.children[index];
-    const [words, plot] = frame.children;
-    frame.classList.toggle("output", outputs.includes(title));
+    const [words, plot] = container.children[index].children;
     words.firstChild.textContent = plot.ariaLabel = title;
     words.lastChild.textContent = caption;
     layout.font.color = getComputedStyle(words.lastChild).color;
-    if (outputs.length) layout.margin.l = TRACE_MARGIN;
     if (touch) layout.dragmode = false; // a finger scrolls the page
     await Plotly.react(plot, data, layout, CONFIG);
     await new Promise((next) => setTimeout(next)); // a press of Stop does not wait for the other charts
