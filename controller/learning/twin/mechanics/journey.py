@@ -49,12 +49,13 @@ class Journeys:
         self.goal = self._trip(np.array(function.regulator.rest))
         self.blank = ValueTable((), np.zeros(0, np.float32), function.regulator.cost, 1, 1.0, 0.0)
         self._period = compiled(trip_program(rig, twin, self.blank))
-        pushes, costs = self._sample()
+        pushes, costs, endings = self._sample()
         spans = np.ptp(self.ends, axis=1)
         seen = [state.scale for state in twin.states[self.joints : 2 * self.joints]]
         self.speeds = np.maximum(np.sqrt(spans * pushes), seen)  # what a typical push gives over half the range
         self.horizon = int(np.clip(CROSSINGS * np.sqrt(spans / pushes).max(), SHORTEST, 20 * SHORTEST))
         self._least, self._spread = float(costs.min()), float(np.ptp(costs))
+        self._ending_pays = bool((endings < self._least * self.horizon).any())
         discount = 1 - 1 / self.horizon if rig.learning.discount is None else rig.learning.discount
         stake = STAKE * (self._spread or abs(self._least) or 1.0)
         self.blank = replace(self.blank, discount=discount, stake=stake)
@@ -68,7 +69,7 @@ class Journeys:
     def play(self, agent: Agent) -> Played:
         n, p, noise = len(self.twin.states), len(self.rig.sensors), self._estimator.noise
         noises = np.random.default_rng(0).standard_normal((2 * self.horizon, p)) * noise
-        total, direct, paths = 0.0, True, []
+        total, direct, paths = 0.0, not self._ending_pays, []
         for first in self._starts:
             trip, path = first.copy(), []
             outputs = tuple(self._estimator.safe.tolist())
@@ -103,8 +104,8 @@ class Journeys:
         assert len(trip) == len(trip_names(self.rig, self.twin))
         return trip
 
-    def _sample(self) -> tuple[Floats, Floats]:
-        """Each joint's mean acceleration from rest, and the costs, at the goal and at random positions."""
+    def _sample(self) -> tuple[Floats, Floats, Floats]:
+        """At the goal and at random positions: each joint's mean acceleration, and the costs of going on and ending."""
         random, count = np.random.default_rng(0), self.joints
         trips = np.tile(self.goal, (SAMPLES, 1))
         trips[:, count : 2 * count] = 0.0
@@ -115,7 +116,7 @@ class Journeys:
             run(self._period, trip, trip)
         going = trips[:, -1] > 0
         pushes = np.nanmean(np.abs(trips[:, count : 2 * count]), axis=0) + 1e-300
-        return pushes, np.nan_to_num(trips[going | ~going.any(), -2])
+        return pushes, np.nan_to_num(trips[going | ~going.any(), -2]), trips[~going, -2]
 
     def _first_trips(self, log: Log) -> list[Floats]:
         """Where episodes have begun; and where the mechanism ends up when it is let go, unless that ends the task."""
