@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from qloop.controller.rig.expression import Expression
 from qloop.controller.rig.schema import Rig
 
 POINTS = 65  # tried at a time; each pass narrows the search to two of the gaps between them
@@ -13,8 +14,9 @@ PASSES = 4  # so an aim is right to a millionth of the range
 class Aims:
     """`sensors` are the continuous sensors that the cost names."""
 
-    def __init__(self, rig: Rig) -> None:
-        cost = rig.cost_expression
+    def __init__(self, rig: Rig, learned: str | None = None) -> None:
+        """`learned` stands in for the cost of a device that supplies its own."""
+        cost = Expression(learned) if learned else rig.cost_expression
         self._rig, self._rest = rig, [*rig.spec.safe.values(), *[0.0] * len(rig.changed)]
         self._cost = cost.vectorised(rig.cost_names) if cost else lambda values: 0.0
         self.sensors = [name for name, it in rig.sensors.items() if cost and name in cost.names and not it.discrete]

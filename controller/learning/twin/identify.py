@@ -35,7 +35,7 @@ class Form(NamedTuple):
     refit: Callable[[Log, Twin, Twin | None], Twin | None]  # with no search for another structure
 
 
-FORMS = {"lags": Form(lags.fit, lags.refit), "mechanics": Form(mechanics.fit, mechanics.refit)}
+FORMS = {"mechanics": Form(mechanics.fit, mechanics.refit), "lags": Form(lags.fit, lags.refit)}
 
 
 class _Challenger(NamedTuple):
@@ -86,6 +86,8 @@ def _challengers(
         twin = form.fit(holdout.log, start, anchor)
         if twin and (like := form.refit(holdout.rest, twin, anchor)):
             yield _Challenger(twin, holdout.mark(like))
+            if twin.facts.get("conclusive"):  # it explains the log by what no other form has
+                return
 
 
 def _earned(holdout: Holdout, challenger: _Challenger, incumbent: Twin, held: Marks) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from qloop.controller.learning.twin.identify import identify
+from qloop.controller.learning.twin.mechanics.joints import too_many_joints
 from qloop.controller.learning.twin.mechanics.journey import Journeys, Played
 from qloop.controller.learning.twin.mechanics.reach import with_table
 from qloop.controller.learning.twin.mechanics.task import with_task
@@ -39,13 +40,13 @@ class Plan:
 def plan(log: Log, incumbent: Twin | None, in_force: QFunction | None, prior: Twin | None) -> Plan:
     """The same arguments give the same plan."""
     rig, found = log.rig, identify(log, incumbent, prior)
-    twin, facts = found.twin, {"error": found.error, "notes": found.notes}
-    if twin and twin.form == "mechanics":
+    twin, facts = found.twin, {"error": found.error, "notes": found.notes + too_many_joints(log)}
+    if twin:
         twin = with_task(twin, log, incumbent)
     if twin is None or (twin is incumbent and in_force is not None and in_force.twin is not None):
         return Plan(twin, None, facts)
     cost = rig.cost_expression.text if rig.cost_expression else twin.cost
-    if cost is None:  # only the device knows the task, and this form of twin has not learned it
+    if cost is None:  # only the device knows the task, and it has not yet shown any of it
         return Plan(twin, None, facts)
     setpoints = np.array([_usual(rig, log, name) for name in rig.setpoints])
     regulator = design(rig, twin, str(cost), _latest_point(log, twin), setpoints)

@@ -37,7 +37,7 @@ def design(rig: Rig, twin: Twin, cost: str, point: Floats, setpoints: Floats) ->
     n, p, m = len(twin.states), len(twin.sensors), len(twin.actuators)
     smooth = make_estimator(rig, smoothed(twin))
     values = np.r_[point[n : n + p], setpoints, smooth.safe, np.zeros(m)]
-    aims = {rig.names.index(name): sum(ends) / 2 for name, ends in Aims(rig).at(values.tolist()).items()}
+    aims = {rig.names.index(name): sum(ends) / 2 for name, ends in Aims(rig, twin.cost).at(values.tolist()).items()}
     aims = {s: aim for s, aim in aims.items() if smooth.noise[s]}
     values[list(aims)] = list(aims.values())
     rest = rest_point(rig, twin, smooth, point, aims)

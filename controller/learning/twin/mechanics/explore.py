@@ -6,13 +6,12 @@ from typing import Any
 
 from qloop.controller.learning.twin.explore import Explorer, Phase, Policy
 from qloop.controller.learning.twin.mechanics.form import Form
-from qloop.controller.learning.twin.mechanics.joints import Joint
+from qloop.controller.learning.twin.mechanics.joints import BRISK, Joint, require_few_joints
 from qloop.controller.model.twin import Twin
 from qloop.controller.rig.actions import Values
 from qloop.controller.rig.schema import Rig
 from qloop.controller.store.rows import Log, Step
 
-BRISK = 0.1  # seconds: only a mechanism needs so short a period, and a few of them at full drive harm nothing else
 LENGTH = 240  # steps over which the random outputs die away, once there is a policy
 PATIENCE = 240  # steps of random outputs, after which a continuing device with no twin is explored as a process
 HOLD = 4  # periods for which a random output lasts on average: enough to stand out from an encoder's rounding
@@ -26,6 +25,7 @@ class MechanismExplorer(Explorer):
     """
 
     def __init__(self, rig: Rig, seed: int) -> None:
+        require_few_joints(rig)
         super().__init__(rig, seed)
         self._dice = random.Random(f"mechanism {seed}")
         guarded = rig.learning.band is not None or any(it.limit for it in rig.sensors.values())

@@ -61,6 +61,12 @@ class Form:
         return "_lag" in self.parameters
 
     @property
+    def swings(self) -> bool:
+        """Whether it has what only a mechanism has: forces that turn with an angle, or a sensor for a speed."""
+        factors = {name for terms in self.terms for term in terms for name in term}
+        return any(it.speed or (it.turn and {f"_sin{j}", f"_cos{j}"} & factors) for j, it in enumerate(self.joints))
+
+    @property
     def midpoint(self) -> bool:
         """Whether the forces follow the speeds within a period. In a simulator that takes Euler steps they do not."""
         return all(0.1 < joint.late < 0.9 for joint in self.joints)

@@ -6,10 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from qloop.controller.rig.periods import QUICK
 from qloop.controller.rig.schema import Rig
 from qloop.controller.store.rows import Floats, Log
+from qloop.drivers.errors import InputError
 
 MOST_JOINTS = 2  # the table of V has two axes for each, and six are too many
+BRISK = 0.1  # seconds: only a mechanism needs so short a period, and a few of them at full drive harm nothing else
 TURNS = (math.tau, 360.0)  # radians and degrees
 OFF_CIRCLE = 0.05  # how far noise may take a cosine and a sine from the unit circle
 UNLIKE_SPEED = 0.3  # the share of a position's steps that a sensor may leave unexplained, and still be its speed
@@ -61,6 +64,43 @@ def find_joints(log: Log) -> list[Joint]:
         if misfit < UNLIKE_SPEED and {paired.sensors, (paired.speed,)} <= alone:
             joints = [paired if it.sensors == paired.sensors else it for it in joints if it.sensors != (paired.speed,)]
     return joints
+
+
+def modelled_joints(log: Log) -> list[Joint]:
+    """Those that a twin would need, however many. There are none on a rig that is too slow to be a mechanism."""
+    rig = log.rig
+    if rig.period >= QUICK and not rig.environment and not any(it.wrap for it in rig.sensors.values()):
+        return []
+    joints = find_joints(log) if len(log.transitions) else []
+    if len(joints) > MOST_JOINTS and rig.cost_expression:  # the others may be along for the ride, as a thermometer is
+        return [joint for joint in joints if joint.turn or rig.cost_expression.names.intersection(joint.sensors)]
+    return joints
+
+
+def require_few_joints(rig: Rig) -> None:
+    """Refuse at once a rig whose sensors say that it has too many joints."""
+    positions = [
+        name for name, it in rig.sensors.items() if it.wrap or (it.signal == "encoder" and it.measures != "speed")
+    ]
+    if len(positions) > MOST_JOINTS:
+        raise InputError(f"{rig.name}: {_too_many(positions)}")
+
+
+def too_many_joints(log: Log) -> list[str]:
+    """The same as a note, where only the log shows it."""
+    joints = modelled_joints(log)
+    mechanical = log.rig.period <= BRISK or any(joint.speed or joint.turn for joint in joints)
+    if mechanical and len(joints) > MOST_JOINTS:
+        return [f"This is beyond the twin of a mechanism: {_too_many([joint.name for joint in joints])}."]
+    return []
+
+
+def _too_many(names: list[str]) -> str:
+    return (
+        f"it has {len(names)} joints ({', '.join(names)}), and a mechanism may have {MOST_JOINTS}, since the table "
+        "that plans its moves has two axes for each. If they move independently, give each a rig of its own; "
+        "otherwise choose a few features in [state]"
+    )
 
 
 def _joint(log: Log, name: str) -> Joint:

@@ -37,6 +37,7 @@ class Regression(NamedTuple):
     form: Form
     score: float
     errors: Floats  # by joint: the mean residual
+    unexplained: float  # the largest share of a joint's accelerations that is left
 
 
 def regress(motion: Motion) -> Regression | None:
@@ -48,8 +49,9 @@ def regress(motion: Motion) -> Regression | None:
     for alternatives in (problem.timings, problem.fractions, problem.shapes, problem.couplings):
         fits = [problem.fit(form) for form in alternatives(best.form)]
         best = min(best, *filter(None, fits), best, key=lambda it: it.score)
-        if alternatives == problem.shapes and not problem.explained(best):
-            return None
+    driven = any(name.startswith("_u") for terms in best.form.terms for term in terms for name in term)
+    if not driven or best.unexplained > UNEXPLAINED:
+        return None
     return best._replace(form=replace(best.form, stops=problem.stops(best)))
 
 
@@ -103,11 +105,12 @@ class _Problem:
                 yield replace(form, coupled=j, parameters={**form.parameters, "_coupling": share})
 
     def fit(self, form: Form) -> Regression | None:
-        """The form with its terms chosen. None if there are too few rows."""
+        """The form with its terms chosen. None if there are too few rows, or if it has a wave and no use for it."""
         candidates = form.candidates()
         prices = np.array([PRICE + FACTOR_PRICE * len(term) for term in candidates])
         smooth = self._smooth(self._columns(form, candidates), self.width)
         fits: list[Sparse] = []
+        sizes = []
         for j in range(len(self.joints)):
             columns = self._aligned(form, smooth, j)
             rows = np.isfinite(columns[:, 0] + self.targets[:, j]) & self.moving[:, j]
@@ -115,17 +118,17 @@ class _Problem:
                 return None
             evidence = min(MOST_EVIDENCE, 2 * rows.sum() / (self.width + 1))
             fits.append(select(columns[rows], self.targets[rows, j], prices, evidence))
+            sizes.append(np.abs(self.targets[rows, j]).mean() + 1e-300)
         weights = {f"_c{j}_{i}": float(it) for j, fit in enumerate(fits) for i, it in enumerate(fit.weights)}
         others = {name: value for name, value in form.parameters.items() if not name[2].isdigit()}
         terms = tuple(tuple(candidates[k] for k in fit.chosen) for fit in fits)
+        used = {name for own in terms for term in own for name in term}
+        if any(f"_rate{j}" in others and not {f"_sin{j}", f"_cos{j}"} & used for j in range(len(fits))):
+            return None
         score = sum(fit.score for fit in fits) + (PRICE + FACTOR_PRICE) * len(others)
         errors = np.array([fit.error for fit in fits])
-        return Regression(replace(form, terms=terms, parameters=others | weights), score, errors)
-
-    def explained(self, found: Regression) -> bool:
-        driven = any(name.startswith("_u") for terms in found.form.terms for term in terms for name in term)
-        sizes = np.nanmean(np.where(self.moving, np.abs(self.targets), np.nan), axis=0)
-        return driven and bool((found.errors < UNEXPLAINED * sizes).all())
+        unexplained = max(fit.error / size for fit, size in zip(fits, sizes, strict=True))
+        return Regression(replace(form, terms=terms, parameters=others | weights), score, errors, float(unexplained))
 
     def stops(self, found: Regression) -> dict[tuple[str, int], float]:
         """A stop is where a joint went no further, and was pushed back harder than its forces account for."""

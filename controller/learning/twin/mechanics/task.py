@@ -10,14 +10,16 @@ from numpy.typing import NDArray
 from scipy.optimize import linprog
 
 from qloop.controller.learning.twin.mechanics.form import Form
-from qloop.controller.learning.twin.mechanics.joints import Joint
+from qloop.controller.learning.twin.mechanics.joints import Joint, find_joints
 from qloop.controller.learning.twin.mechanics.regression import FACTOR_PRICE, MOST_EVIDENCE, PRICE
 from qloop.controller.learning.twin.mechanics.stepwise import select
 from qloop.controller.model.twin import Twin
 from qloop.controller.rig.expression import Expression
-from qloop.controller.store.rows import TERMINAL, Floats, Log
+from qloop.controller.store.rows import FIRST, TERMINAL, Floats, Log
 
 MOST_ROWS = 2000  # that are fitted, besides those at which the task ended
+LONG = 100  # periods: an ending that costs more than going on for so long is one to avoid
+CENTRING = 0.1  # of what a period of lasting is worth, at a whole range from the start: it only breaks ties
 MISSED = 0.1  # rows on the wrong side of the end, for each ending, that are put down to noise
 CLOSE = 0.002  # of the range of costs: an error that changes no decision
 
@@ -27,10 +29,11 @@ def with_task(twin: Twin, log: Log, last: Twin | None) -> Twin:
 
     Those of the `last` twin are kept while they agree with the log, and a twin that has them is returned itself.
     """
-    rig, ends, joints = log.rig, log.transitions, Form.of(log.rig, twin).joints
+    rig, ends = log.rig, log.transitions
     ended, costs = log.marked(TERMINAL)[ends], log.cost[ends]
     if not len(ends) or (rig.cost_expression and (not ended.any() or (rig.episode and rig.episode.done))):
         return twin
+    joints = Form.of(rig, twin).joints if twin.form == "mechanics" else find_joints(log)
     values = {name: log.column(name)[ends - 1] for name in rig.actuators}
     values |= {name: log.column(name)[ends] for name in twin.sensors}
     kept = ended | (np.arange(len(ends)) % math.ceil(len(ends) / MOST_ROWS) == 0)
@@ -40,8 +43,20 @@ def with_task(twin: Twin, log: Log, last: Twin | None) -> Twin:
     going = {name: it[kept & ~ended] for name, it in values.items()}, costs[kept & ~ended]
     if not (rig.cost_expression or ended.all() or (cost and _agrees(cost, *going))):
         cost = _running_cost(joints, list(rig.actuators), *going)
+        if ended.any() and not np.ptp(going[1]) and (saved := costs[ended].mean() / LONG - going[1][0]) > 0:
+            cost += _centring(log, twin, CENTRING * float(saved))
         cost = f"{float(costs[ended].mean())!r} if {done} else {cost}" if done and ended.any() else cost
     return twin if (cost, done) == (twin.cost, twin.done) else replace(twin, cost=cost, done=done)
+
+
+def _centring(log: Log, twin: Twin, weight: float) -> str:
+    """Where the task is only to last, all states tie. Those near the start are safest from endings not yet met."""
+    starts, terms = log.readings[log.marked(FIRST)], []
+    for s, (name, sensor) in enumerate(log.rig.sensors.items()):
+        if name in twin.readings and len(starts):  # rounded, so that each new episode does not make it a new task
+            middle = round(float(np.nanmedian(starts[:, s])) / sensor.span * 10) * sensor.span / 10
+            terms.append(f" + {weight / sensor.span**2:.3g} * ({name} - {middle!r})**2")
+    return "".join(terms)
 
 
 def _agrees(cost: str, values: dict[str, Floats], costs: Floats) -> bool:
