@@ -9,6 +9,7 @@ the safe output, in shares of the actuator's reach.
 """
 
 import math
+from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
@@ -29,6 +30,7 @@ CLEAR = 5.0  # standard errors: chance does not reach this among some hundreds o
 CAUTION = 1.5  # a forecast may be this much too small: the grids are coarse, and devices are not linear
 FINEST, COARSEST = 1e-4, 0.03  # of its range: the steps in which a sensor may be taken to read
 RIDGE = 1e-6  # keeps at zero a gain that no reading has yet had time to show
+FEWEST = 5  # independent readings that even the smoothest misfit is worth: as many as a candidate has parameters
 OWN = 3  # regressors that no output moves: a constant, a drift, and the decay from wherever the device began
 LEAST_OF_RANGE = 1 / 16  # the first effort asked of an actuator that has no levels
 
@@ -91,6 +93,7 @@ class Bank:
         self._plausible = np.zeros((candidates, sensors), bool)
         self._best = np.zeros(sensors, int)
         self._weight, self._due, self.count = 0.0, 0, 0
+        self._moves: deque[Floats] = deque(maxlen=MEMORY // 4)
         self._quantum = np.full(sensors, math.inf)
         self.peaks = np.zeros((sensors, actuators))  # how far a period at full effort moves a reading; 0 until clear
         self.signs = np.zeros((sensors, actuators))  # of those
@@ -118,6 +121,7 @@ class Bank:
         if self._age:
             moves = [it.around(move) for it, move in zip(self._sensors, now - self.readings, strict=True)] / self.spans
             self._level += moves
+            self._moves.append(moves)
             self._quantum = np.where(moves != 0, np.minimum(self._quantum, np.abs(moves)), self._quantum)
             self._minor += (1 - _KEPT[0]) * (self.efforts(outputs) - self._minor)
             self._history[..., :-1] = self._history[..., 1:]
@@ -187,6 +191,12 @@ class Bank:
         decay = _DECAY[shape, _HORIZON[candidates] - 1]
         return np.asarray(driven[..., 0] + fit[:, -2:-1] * _HORIZON[candidates] + slope * decay)
 
+    def _jitter(self) -> Floats:
+        """The standard deviation of the readings' white noise, from the median of their second differences."""
+        if len(self._moves) < 2:
+            return np.zeros(len(self.spans))
+        return np.asarray(np.median(np.abs(np.diff(self._moves, axis=0)), axis=0) / (0.6745 * math.sqrt(6)))
+
     def _solve(self) -> None:
         actuators, each = len(self.drives), np.arange(len(self._best))
         inverse = np.linalg.inv(self._gram + RIDGE * np.eye(actuators + OWN))
@@ -201,8 +211,11 @@ class Bank:
         explained = gains**2 / np.einsum("cii->ci", inverse)[:, :actuators, None]  # the misfit that each gain removes
         self._gains = np.where(explained > CLEAR**2 * variance, gains, 0.0)
         # A likelihood-ratio test: an actuator has answered if no candidate does nearly as well without it.
+        # Where the misfit is more than noise it is smooth, and many readings are worth only a few independent ones.
         without = (misfit[:, None] + explained).min(axis=0)
-        answered = (without > least * math.exp(CLEAR**2 / freedom)) & (without > least + CLEAR**2 * rounding)
+        white = np.maximum(self._jitter() ** 2, rounding)
+        independent = np.minimum(FEWEST + freedom * white / variance, freedom)
+        answered = (without > least * np.exp(CLEAR**2 / independent)) & (without > least + CLEAR**2 * rounding)
         best = self._gains[self._best, :, each]
         disputed = (self._plausible[:, None] & (self._gains * best.T < 0)).any(axis=0)
         clear = ((answered | (self.signs.T != 0)) & ~disputed).T & (best != 0)

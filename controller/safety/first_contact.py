@@ -25,11 +25,12 @@ CLEARANCE = 0.1  # of the way from the first reading to a limit: kept in hand, s
 # A device whose sensor is dead gets the share TRICKLE of full drive, in doses of BURST at most. That is harmless even
 # if full drive would settle six times as far off as the limit, with a time constant as short as 30 periods.
 TRICKLE, BURST = 0.07, 3.0
-ALIVE = 0.1  # of its range: a sensor that has moved so far has earned full drive, and one that has moved less its share
-STILL = 0.02  # of its range: the surroundings alone may move a loose sensor this far
+# Movement earns more, in proportion. These shares of a sensor's range earn full drive:
+STILL = 0.02  # if it is an answer. The surroundings alone may move a loose sensor this far
+ALIVE = 0.1  # if it may not be
 PATIENCE = 12.0  # the dose that a sensor need not answer at all
 WAIT = round(PATIENCE / TRICKLE)  # periods that this takes, and for which its answer is then awaited
-UNANSWERED = 0.25  # the most of full drive that movement earns while it may not be an answer
+UNANSWERED = 0.25  # the most of full drive that is earned with no answer
 SLOWEST = 10_000  # periods in which full drive crosses the range of the slowest device that is waited for
 SMOOTHING = 8  # periods over which readings are averaged. The means of white noise then range over two deviations
 
@@ -91,7 +92,7 @@ class Debt:
             self._try = max(room / 2 / TRIES, 1.5 * self._visible)
             self._left, self._tries = max(room / 2, self._try), 0
             self._rest, self._rested = round(REST + 2 * bank.response_time), 0
-        self._rises = np.where(np.sign(rises) == np.sign(self._rises), self._rises, rises)
+        self._rises = np.where(rises * self._rises > 0, self._rises, rises)
         self._lowest, self._last = min(self._lowest, reading), reading
         if self._left <= 0:
             self._rested_from = self._rested_from if self._rested else reading
@@ -99,7 +100,10 @@ class Debt:
             if self._tries < TRIES and self._rested > self._rest << self._tries:
                 # A try must also make up for what the reading would fall by before it could answer.
                 fall = max(self._rested_from - reading, 0.0) * self._rest / self._rested
-                self._left, self._tries, self._rested = self._try + fall, self._tries + 1, 0
+                # And its dose grows towards a burst, in case the rise was overrated.
+                dose = BURST / 2 ** (TRIES - self._tries)
+                self._left = max(self._try + fall, dose * self._rises.max())
+                self._tries, self._rested = self._tries + 1, 0
         return self._rises * (self._left <= 0)
 
     @property
@@ -200,7 +204,7 @@ class FirstContact:
             if bank.signs[:, j].any():
                 witness = int(np.where(bank.signs[:, j], ever, -1.0).argmax())
                 moved = ever[witness]
-                earned = moved / ALIVE
+                earned = moved / STILL
             else:  # any of the sensors may be the one that it moves, either way, and its answer may be on its way
                 witness = int(lately.argmin())
                 moved = lately[witness]

@@ -101,15 +101,15 @@ class Explorer:
             outputs = list(policy(tuple(shift.tolist())) if shift.any() else policy())
         else:
             outputs = self._steer(*band.ends(-band.slopes @ shift, band.slopes @ shift))
-        if boldness:
-            self._try_out(outputs, *inner, boldness)
         readings = self._bank.readings
+        if boldness:  # on the way to the band, trials would only hold up a device that has a twin
+            self._try_out(outputs, *(inner if policy else self._from_here(*inner, widths)), boldness)
         self._arrived |= bool(np.all((outer[0] <= readings) & (readings <= outer[1])))
         # A device that cannot reach its setpoints is left to the policy once the bank has forgotten the excitation.
         self._done = not boldness and (self._arrived or self._excited > self._length + MEMORY)
         if policy and self._wandering.any() and not self._trial:
             return tuple(outputs)
-        return self._restrain(outputs, *(outer if policy and not self._trial else inner))
+        return self._restrain(outputs, *self._from_here(*(outer if policy and not self._trial else inner), widths))
 
     def learn(self, step: Step, outputs: Values) -> None:
         """Take the outputs that were applied."""
@@ -153,6 +153,14 @@ class Explorer:
             setattr(self, f"_{name}", data[name])
         self._band.first = data["first"]
         self._random.seed(f"explore {self._random.random()} {self._steps}")
+
+    def _from_here(self, low: Floats, high: Floats, widths: Floats) -> tuple[Floats, Floats]:
+        """Bounds stretched back to take in a device that has yet to reach them."""
+        readings, behind = self._bank.readings, self._band.behind
+        return (
+            np.where((behind < 0) & (readings < low), readings - widths, low),
+            np.where((behind > 0) & (readings > high), readings + widths, high),
+        )
 
     def _follow(self, values: Values) -> None:
         sensors, actuators = len(self._rig.sensors), len(self._drives)
