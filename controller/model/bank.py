@@ -26,6 +26,7 @@ _DELAYS = np.array([0, 1, 2, 3, 5, 7, 10, 14, 19, 25, 32, 40, 50, 64])
 _AHEAD = np.array([1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 45, 64, 90, 128])
 
 MEMORY = 200  # periods over which old readings fade, so that a load or a bend is followed
+QUIET = 12  # periods with no movement beyond noise, after which a device is at rest
 CLEAR = 5.0  # standard errors: chance does not reach this among some hundreds of candidates
 CAUTION = 1.5  # a forecast may be this much too small: the grids are coarse, and devices are not linear
 FINEST, COARSEST = 1e-4, 0.03  # of its range: the steps in which a sensor may be taken to read
@@ -221,6 +222,17 @@ class Bank:
         clear = ((answered | (self.signs.T != 0)) & ~disputed).T & (best != 0)
         self.peaks = np.where(clear, best * (_PULSE[self._best].max(axis=1) * self.spans)[:, None], self.peaks)
         self.signs = np.sign(self.peaks)
+        if not self.signs.any() and np.any(variance > CLEAR * white) and self._at_rest(np.sqrt(white)):
+            self._forget()  # the device's own movement is over, and what no candidate could follow would only mislead
+
+    def _at_rest(self, noise: Floats) -> bool:
+        levels = np.cumsum(list(self._moves)[-QUIET:], axis=0)
+        return len(levels) == QUIET and bool(np.all(np.ptp(levels, axis=0) < CLEAR * noise))
+
+    def _forget(self) -> None:
+        for part in (self._gram, self._moments, self._squares, self._fit, self._gains):
+            part.fill(0.0)
+        self._weight = 0.0
 
 
 def _shares(room: Floats, use: Floats) -> Floats:

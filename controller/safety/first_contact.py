@@ -10,7 +10,6 @@ A *dose* is effort summed over time: 1 is a period at full drive.
 import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from qloop.controller.rig.schema import Rig, Sensor
 from qloop.controller.store.rows import Floats
 
 LISTEN = 6  # periods with safe outputs at the start, to see the device at rest
+DOUBLING = 4  # periods in which the total dose may double: time for a quick device to show the last one
 CLEARANCE = 0.1  # of the way from the first reading to a limit: kept in hand, since the forecasts are rough
 
 # A device whose sensor is dead gets the share TRICKLE of full drive, in doses of BURST at most. That is harmless even
@@ -40,28 +40,28 @@ TRIES = 3  # doses that a sensor which has stopped following is given to show it
 REST = 12  # periods: the first rest, beside two response times
 
 
-@dataclass
 class Ration:
-    """A token bucket for one actuator. It starts with the smallest pulse, and each refill at most doubles the total.
+    """A token bucket for one actuator, which also begins with the smallest pulse and lets the total only double.
 
-    Once empty it must fill before it is drawn on again: a burst gets over a dead zone, where a dribble would not.
+    Once empty it must hold a burst before it is drawn on again: that gets over a dead zone, where a dribble would not.
     """
 
-    drive: Drive
-    burst: float
-    credit: float = 0.0
-    spent: float = 0.0
-    open: bool = False
-    on_for: int = 0
+    def __init__(self, drive: Drive, burst: float) -> None:
+        self.drive, self._smallest = drive, drive.least * drive.hold
+        self._credit = self._burst = max(burst, self._smallest)
+        self._recent = deque([0.0], maxlen=DOUBLING - 1)
+        self._open = True
+        self.spent, self.on_for = 0.0, 0
 
     def account(self, effort: float, earned: float) -> float:
         """Take the effort of the last period and the share of full drive earned. Returns the most for the next."""
-        smallest = self.drive.least * self.drive.hold
         self.spent, self.on_for = self.spent + effort, self.on_for + 1 if effort else 0
-        depth = max(smallest, min(self.spent, self.burst * (1 + earned / TRICKLE)))
-        self.credit = min(self.credit - effort + TRICKLE + earned, depth) if self.spent else depth
-        self.open = self.credit >= (smallest if self.open else depth)
-        return min(1.0, self.credit / self.drive.hold) if self.open else 0.0
+        self._recent.append(effort)
+        self._credit = min(self._credit - effort + TRICKLE + earned, self._burst * (1 + earned / TRICKLE))
+        self._open = self._credit >= (self._smallest if self._open else self._burst)
+        recent = sum(self._recent)
+        growth = max(self._smallest, self.spent - recent) - recent
+        return max(0.0, min(1.0, min(self._credit, growth) / self.drive.hold)) if self._open else 0.0
 
 
 class Debt:

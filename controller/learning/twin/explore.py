@@ -18,7 +18,7 @@ from qloop.controller.model.bank import MEMORY, Bank
 from qloop.controller.model.twin import Twin
 from qloop.controller.rig.actions import Values
 from qloop.controller.rig.schema import Rig
-from qloop.controller.safety.first_contact import LISTEN
+from qloop.controller.safety.first_contact import DOUBLING, LISTEN
 from qloop.controller.store.rows import FALSE_READING, FIRST, Floats, Log, Step
 
 Policy = Callable[..., Values]  # the best outputs for this tick; given a tuple, with the setpoints shifted by that
@@ -40,6 +40,7 @@ class Trial:
     output: float
     until: int
     blind: bool = False  # a pulse to an actuator that has not answered
+    patience: int = LONGEST_PULSE  # periods for which it may still wait to be let through
 
 
 class Explorer:
@@ -122,6 +123,9 @@ class Explorer:
             self._doses += efforts
         elif self._trial and self._trial.blind:
             self._doses[self._trial.actuator] += efforts[self._trial.actuator]
+        if (trial := self._trial) and trial.blind and trial.patience:
+            held_up = not efforts[trial.actuator]
+            trial.until, trial.patience = trial.until + held_up, (trial.patience - 1) * held_up
         answered, ranged = self._bank.signs.any(axis=0), np.maximum(self._seen[1] - self._seen[0], 0.0)
         further = answered.any() and np.any(ranged > GROWTH * self._fitted)
         if further or np.any(answered & ~self._answered) or self._excited == self._length:
@@ -223,7 +227,7 @@ class Explorer:
         if self._steps < trial.until and not over:
             outputs[:] = tried
         elif trial.blind and not over:  # wait for the answer, the longer the more there is to answer
-            self._trial, self._next_trial = None, self._steps + 3 + round(self._doses[trial.actuator])
+            self._trial, self._next_trial = None, self._steps + DOUBLING - 1 + round(self._doses[trial.actuator])
         else:
             self._trial, self._next_trial = None, self._hold(0.5 / boldness, 2.5 / boldness)
 
