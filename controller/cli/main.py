@@ -4,6 +4,7 @@ import importlib
 import io
 import json
 import sys
+import warnings
 
 import typer
 
@@ -33,6 +34,7 @@ for name in COMMANDS:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a unit that the terminal cannot show is no reason to fail
+    warnings.formatwarning = lambda message, *_, **__: f"qloop: warning: {message}\n"
     try:
         app(prog_name="qloop")
     except QloopError as error:

@@ -117,6 +117,7 @@ def _read(where: str) -> dict[str, Any]:
     path = Path(where)
     if not path.is_file() and where in builtin_names():
         path = BUILTIN / f"{where}.toml"
+    text = ""
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_BYTES + 1)  # a pipe or a device has no size to ask for
@@ -133,9 +134,10 @@ def _read(where: str) -> dict[str, Any]:
     except InputError:
         raise
     except (ValueError, RecursionError) as error:
-        raise InputError(
-            f'{where}: not valid TOML: {error}. Text goes in straight "quotes"; numbers look like 2.5'
-        ) from None
+        hint = 'Text goes in straight "quotes"; numbers look like 2.5'
+        if "\xa0" in text:
+            hint += "; and the file has no-break spaces, as a web page does, which must be plain ones"
+        raise InputError(f"{where}: not valid TOML: {error}. {hint}") from None
     return {"name": path.stem} | table | {"folder": path.resolve().parent}
 
 

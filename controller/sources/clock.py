@@ -12,7 +12,10 @@ from qloop.controller.tables.cells import Floats, Where
 from qloop.drivers.errors import InputError
 
 UNIX = 9e8, 4e9  # seconds: from 1998 to 2096
+SERIAL = 36_000, 72_000  # days since 1900: the same years
 MINUTES_A_DAY = 24 * 60
+
+Say = Callable[[str], None]
 
 
 def unit_in(heading: str) -> str:
@@ -21,21 +24,26 @@ def unit_in(heading: str) -> str:
     return split(heading)[1] if heading.endswith((")", "]")) else next((it for it in words if _is_unit(it)), "")
 
 
-def from_numbers(text: Sequence[str], given: str, stated: str, decimal: str | None, where: Where) -> Floats:
+def from_numbers(
+    text: Sequence[str], given: str, stated: str, decimal: str | None, period: float, where: Where, say: Say
+) -> Floats:
     """`given` is the unit that the user gives, and `stated` that of the heading or the title."""
     values, written = cells.numbers(text, decimal, where)
-    unit, first = given or written or stated, next((it for it in values.tolist() if np.isfinite(it)), 0.0)
-    if not unit:  # a Unix time says by its size what it counts
-        unit = next((it for k, it in enumerate(("ms", "us", "ns"), 1) if UNIX[0] < first / 1000**k < UNIX[1]), "s")
+    distinct = np.unique(values[np.isfinite(values)])
+    if len(distinct) < 2:
+        return values
+    first, step = float(distinct[0]), float(np.median(np.diff(distinct)))
+    if not (unit := given or written or stated or _epoch_unit(first, step, period)):
+        unit = "s"
+        if 60 * step <= COARSEST * period:
+            say(f"{where(0)}: the time is taken to be in seconds; if it is not, give --unit time=min, h or day.")
     try:
         return units.convert(values - first, unit, "s")
     except InputError as error:
         raise InputError(f"{where(0)}: {error}; say what it is in with --unit time=UNIT") from None
 
 
-def from_short(
-    text: Sequence[str], given: str, heading: str, period: float, where: Where, say: Callable[[str], None]
-) -> Floats:
+def from_short(text: Sequence[str], given: str, heading: str, period: float, where: Where, say: Say) -> Floats:
     """Times such as 14:05."""
     counts = times.sixtieths(text)
     said = given or next(iter(re.findall(r"(?i)\b(?:hh?:mm|mm?:ss)\b", heading)), "")
@@ -52,6 +60,13 @@ def from_short(
             "say what it ends in with --unit time=min or --unit time=s"
         )
     return times.unwrap(60 * counts, times.DAY) if hours else times.unwrap(counts, 3600)
+
+
+def _epoch_unit(first: float, step: float, period: float) -> str:
+    """A Unix time says by its size what it counts, and so does a spreadsheet's date."""
+    if SERIAL[0] < first < SERIAL[1] and times.DAY * step <= COARSEST * period:
+        return "day"
+    return next((it for k, it in enumerate(("s", "ms", "us", "ns")) if UNIX[0] < first / 1000**k < UNIX[1]), "")
 
 
 def _in_hours(counts: Floats, period: float) -> bool | None:

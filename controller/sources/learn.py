@@ -55,11 +55,11 @@ def learn(
     paths = [Path(it) for it in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
     if not paths or Path(out).resolve() in [path.resolve() for path in paths]:
         raise InputError("give one or more logs or runs to learn from, and another folder for --out")
-    read = [(path, *_read(rig, path, how, simulated, say)) for path in paths]
+    read = [(path, *read_source(rig, path, how, simulated, say)) for path in paths]
     if len({kind for _, _, kind in read}) > 1:
         path = next(path for path, _, kind in read if kind)
         raise InputError(f"{path} is simulated and other sources are measured; pass it as --prior {path} instead")
-    checked = None if check is None else _read(rig, Path(check), how, simulated, say)[0]
+    checked = None if check is None else read_source(rig, Path(check), how, simulated, say)[0]
     with Session(rig, out, seed) as session:
         taken = list(session.store.facts.get("sources", []))
         for path, log, kind in read:
@@ -75,7 +75,8 @@ def learn(
     return status(out) | {"progress": []} | ({} if checked is None else {"rmse": _rmse(rig, out, checked)})
 
 
-def _read(rig: Rig, path: Path, how: Reading, simulated: bool, say: Say) -> tuple[Log, bool]:
+def read_source(rig: Rig, path: Path, how: Reading, simulated: bool, say: Say) -> tuple[Log, bool]:
+    """The rows of a log or a run, and whether they are simulated."""
     if path.is_dir():
         with RunReader(path) as reader:
             theirs, simulated = reader.log(), bool(reader.facts["simulated"])

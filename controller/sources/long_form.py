@@ -15,6 +15,8 @@ from qloop.controller.sources.headings import find, key, split
 from qloop.controller.tables.sheet import Sheet
 from qloop.drivers.errors import InputError
 
+Cells = NDArray[np.object_]
+
 # Headings. A table with one of the first kind is in long form, whatever else it has.
 SURE_LABELS = ("entity_id", "_field", "_measurement", "tags")
 LABELS = (*SURE_LABELS, "series", "metric", "name", "signal", "sensor", "topic", "tag", "field", "variable", "channel")
@@ -62,19 +64,19 @@ def column_of(sheet: Sheet, form: Layout, spec: str) -> tuple[int | None, str]:
 class Series:
     """The rows of a table, grouped by their labels."""
 
-    def __init__(self, sheet: Sheet, labels: Sequence[Sequence[str]]) -> None:
+    def __init__(self, sheet: Sheet, labels: Sequence[Cells]) -> None:
         self._path = sheet.path
         self._codes = np.zeros(len(labels[0]), np.intp)
         for column in labels:
-            codes, distinct = pd.factorize(np.array(column, dtype=object))
+            codes, distinct = pd.factorize(column)
             self._codes = pd.factorize(self._codes * len(distinct) + codes)[0]
         firsts = np.unique(self._codes, return_index=True)[1].tolist()
         # InfluxDB 1 has all its tags in one cell, as room=hall,floor=1.
         self._labels = [[it for column in labels for it in _tags(column[row].strip()) if it] for row in firsts]
 
-    def choose(self, name: str, spec: str, cells: Sequence[str], needed: bool) -> tuple[NDArray[np.intp], list[str]]:
+    def choose(self, name: str, spec: str, cells: Cells, needed: bool) -> tuple[NDArray[np.intp], list[str]]:
         """The rows and the labels of the one series that has all the labels in `spec`, and anything in `cells`."""
-        filled = np.unique(self._codes[np.array(cells, dtype=object) != ""]).tolist()
+        filled = np.unique(self._codes[cells != ""]).tolist()
         found = self._matching(spec, filled)
         # Home Assistant gives InfluxDB each state as the field "value", beside a field for each attribute.
         found = [code for code in found if "value" in self._labels[code]] or found

@@ -39,7 +39,7 @@ def resample(rig: Rig, source: str, signals: Mapping[str, Signal]) -> Log:
             signal = _believed(sensor, name in needed_sensors(rig), signal, ticks[first])
         if np.isfinite(signal.values).any():
             log.column(name)[:] = _at(rig, name, signal, ticks)
-    known = np.isfinite(log.readings).all(axis=1) & np.isfinite(log.outputs).all(axis=1)
+    known = np.asarray(np.isfinite(np.hstack([log.readings, log.outputs])).all(axis=1))
     log.readings[~known] = np.nan
     # Where nothing is known at the beginning of a stretch, or for long, the rows are left out.
     row = np.arange(len(ticks))
@@ -137,4 +137,4 @@ def _means(time: Floats, outputs: Floats, ticks: Floats, period: float) -> Float
     )
     mean = np.clip(mean.round(6), np.nanmin(outputs), np.nanmax(outputs))
     means[mixed] = np.where(unknown[b[mixed] + 1] > unknown[a[mixed]], np.nan, mean)
-    return means
+    return np.asarray(means)

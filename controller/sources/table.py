@@ -1,7 +1,7 @@
 """A log as samples of a rig's signals, in the rig's units."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from qloop.controller.rig.schema import Rig
 from qloop.controller.sources import clock, headings, long_form, values
+from qloop.controller.sources.clock import Say
 from qloop.controller.sources.headings import Reading
 from qloop.controller.sources.resample import Signal, parted
 from qloop.controller.tables import cells, times, units
@@ -18,7 +19,6 @@ from qloop.controller.tables.sheet import Sheet, open_sheet
 from qloop.drivers.errors import InputError, suggest
 
 Rows = NDArray[np.intp]
-Say = Callable[[str], None]
 
 
 class Place(NamedTuple):
@@ -68,8 +68,10 @@ class _Table:
 
     def signals(self) -> dict[str, Signal]:
         numeric = {place.column for place in self.places.values()} | set(self.time[-1:])
-        decimal = self.how.decimal or cells.decimal_mark([self.text[it] for it in numeric], self.sheet.separator)
-        used = np.unique(np.concatenate([place.rows for place in self.places.values()]))
+        decimal = self.how.decimal or cells.decimal_mark(
+            [self.text[it].tolist() for it in numeric], self.sheet.separator
+        )
+        used = np.flatnonzero(np.bincount(np.concatenate([place.rows for place in self.places.values()])))
         if len(used) < 2:
             raise InputError(f"{self.sheet.path}: the table has fewer than two rows")
         time = np.full(len(self.lines), np.nan)
@@ -168,7 +170,7 @@ class _Table:
             stated = clock.unit_in(heading) or next(
                 (it for it in self.stated if units.canonical(it) in units.TIMES), ""
             )
-            return clock.from_numbers(text, given, stated, decimal, where)
+            return clock.from_numbers(text, given, stated, decimal, self.rig.period, where, self.say)
         if times.is_short(text):
             return clock.from_short(text, given, heading, self.rig.period, where, self.say)
         return times.stamps(text, where)

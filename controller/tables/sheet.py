@@ -2,15 +2,19 @@
 
 import itertools
 import re
+from array import array
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from qloop.controller.tables import content, text
 from qloop.controller.tables.cells import is_datum, is_state
 from qloop.controller.tables.text import SAMPLE, Source
 from qloop.drivers.errors import InputError, suggest
+
+SHARED_CELLS = 20_000  # recent cells whose text is kept once, which halves the memory that a long log takes
 
 Matches = Callable[[list[str]], int]
 
@@ -30,9 +34,10 @@ class Sheet:
     sample: list[list[str]]  # the first rows of data
     messages: list[int] = field(default_factory=list)  # the lines of words that `columns` has passed over
 
-    def columns(self, wanted: Sequence[int]) -> tuple[list[int], list[Sequence[str]]]:
+    def columns(self, wanted: Sequence[int]) -> tuple[Sequence[int], list[Sequence[str]]]:
         """The line number of each row, and the wanted columns. Rows that hold no datum are passed over."""
-        lines, found, width = list[int](), list[str](), self.width
+        lines, found, width = array("q"), list[str](), self.width
+        shared = lru_cache(SHARED_CELLS)(str)
         lead, widths = next((i for i in range(width) if self.holds_data(i)), 0), set(map(len, self.sample))
         for line, cells in self.rows():
             if line < self.first or not cells or cells[0].startswith("#"):
@@ -50,7 +55,7 @@ class Sheet:
             row = [cells[column] for column in wanted]
             if row[0][:1].isdigit() or any(map(is_datum, row)):
                 lines.append(line)
-                found += row
+                found += map(shared, row)
             elif any(row):
                 self.messages.append(line)
         return lines, [found[k :: len(wanted)] for k in range(len(wanted))]
@@ -70,11 +75,18 @@ def open_sheet(path: Path, matches: Matches = lambda row: 0, name: str | None = 
     if content.is_workbook(data):
         return _choose(path, data, matches, name)
     ways = text.readings(path, data)
-    shares = {mark: sum(_tabular(cells) for _, cells in itertools.islice(ways[mark](), SAMPLE)) for mark in ways}
-    separator = max(ways, key=lambda mark: shares[mark] * (0.8 if mark == " " else 1))
+    separator = max(ways, key=lambda mark: _fit(ways[mark], mark))
     if sheet := _find(path, ways[separator], separator, data.endswith((b"\n", b"\r")), matches):
         return sheet
     raise InputError(f"{path}: found no table of numbers in the first {SAMPLE} lines")
+
+
+def _fit(source: Source, separator: str) -> float:
+    rows = [cells for _, cells in itertools.islice(source(), SAMPLE)]
+    if separator != " ":
+        return sum(map(_tabular, rows))
+    # Spaces part a date from its time too. So they lose a near tie, and any row whose time runs on into another cell.
+    return 0.8 * sum(_tabular(it) for it in rows if not re.search(r" \d+:\d\d[,;]|:\d\d[,;]\d*[^\d ]", " ".join(it)))
 
 
 def _choose(path: Path, data: bytes, matches: Matches, name: str | None) -> Sheet:

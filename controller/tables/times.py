@@ -77,4 +77,6 @@ def _tidy(cells: Sequence[str]) -> "pd.Series[str]":
 
 def _seconds(text: "pd.Series[str]", form: str) -> Floats:
     moments = pd.to_datetime(text, format=form, errors="coerce", utc=True)
+    if (date := re.split(" %[HI]", form)[0]) != form and moments.isna().any():  # a spreadsheet leaves out midnight
+        moments = moments.fillna(pd.to_datetime(text, format=date, errors="coerce", utc=True))
     return np.asarray((moments - moments.min()).dt.total_seconds(), dtype=np.float64)

@@ -27,6 +27,7 @@ from .controller.solvers.solution import bellman as bellman
 from .controller.solvers.solution import error_norm as error_norm
 from .controller.solvers.solve import solve as solve
 from .controller.sources.learn import learn as learn
+from .controller.store.damage import DamageWarning as DamageWarning
 from .controller.store.reader import RunReader as RunReader
 from .controller.store.status import clear_trip as clear_trip
 from .controller.store.status import status as status

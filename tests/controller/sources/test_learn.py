@@ -1,7 +1,11 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from support.rigs import Insistent, drive, heater
 
+from qloop.controller.learning.learner import Learner
 from qloop.controller.policy.frozen import load_policy
 from qloop.controller.rig.load import load_rig
 from qloop.controller.runtime.devices import open_simulator
@@ -79,3 +83,59 @@ def test_a_bad_source_writes_nothing(folder, tmp_path):
         with pytest.raises(InputError, match=message):
             learn("heater", [folder / "a.csv", source], tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def online():
+    return load_rig("heater", {"learning.method": "online"})
+
+
+def test_a_source_that_is_interrupted_is_learned_once(folder, tmp_path, mocker):
+    absorb = Learner.absorb
+
+    def interrupted(learner, log):
+        absorb(learner, log[:50])
+        raise KeyboardInterrupt
+
+    mocker.patch.object(Learner, "absorb", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        learn(online(), folder / "a.csv", tmp_path)
+    mocker.stopall()
+    assert learn(online(), folder / "a.csv", tmp_path)["steps"] == 179
+    with RunReader(tmp_path) as reader:
+        assert reader.arrays("policy")["0.visits"].sum() == 179
+
+
+# Each child is killed a little later than the one before, until one has finished.
+KILLED = """
+import itertools, os, signal, sys, time
+import qloop
+from qloop.controller.store import writer
+writer.FLUSH_EVERY = 0.002
+rig, log, runs = qloop.load_rig("heater", {"learning.method": "online"}), *sys.argv[1:]
+qloop.learn(rig, log, f"{runs}/whole")
+for n in itertools.count():
+    if not (child := os.fork()):
+        qloop.learn(rig, log, f"{runs}/{n}")
+        os._exit(0)
+    time.sleep(0.03 * 1.4**n)
+    os.kill(child, signal.SIGKILL)
+    if not os.waitpid(child, 0)[1]:
+        break
+"""
+
+
+@pytest.mark.long
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_a_kill_at_any_moment_leaves_a_source_whole_or_out(tmp_path):
+    (log := tmp_path / "log.csv").write_text(
+        "time,T1,Q1\n" + "".join(f"{5 * n},{40 + n % 9},50\n" for n in range(5001))
+    )
+    subprocess.run([sys.executable, "-c", KILLED, log, tmp_path / "runs"], check=True)
+    runs = [it.parent for it in tmp_path.glob("runs/*/run.sqlite")]
+    assert len(runs) > 2
+    for folder in runs:
+        with RunReader(folder) as reader:
+            assert len(reader.log()) in (0, 5001)
+        assert learn(online(), log, folder)["steps"] == 5000
+        with RunReader(folder) as reader:
+            assert reader.arrays("policy")["0.visits"].sum() == 5000

@@ -30,7 +30,13 @@ BOOT = ["ets Jun  8 2016 00:22:57", "rst:0x1 (POWERON_RESET),boot:0x13 (SPI)", "
 def text(header="Time,T1,Q1", row="{t},{y},{q}", rows=ROWS, end="\n"):
     def line(t, y, q):
         at = MIDNIGHT + timedelta(seconds=t)
-        times = {"ms": 1000 * t, "minutes": t / 60, "unix": 1_900_000_000 + t, "watch": f"{t // 60:02}:{t % 60:02}"}
+        times = {
+            "ms": 1000 * t,
+            "minutes": t / 60,
+            "serial": 47000 + t / 86400,
+            "unix": 1_900_000_000 + t,
+            "watch": f"{t // 60:02}:{t % 60:02}",
+        }
         return row.format(
             t=t, y=y, q=q, at=at, iso=f"{at.isoformat()}Z", f=y * 1.8 + 32, share=(q == 100) + (q == 50) / 2, **times
         )
@@ -91,6 +97,8 @@ FORMS = {
     "units in a sentence": (text("Kiln (°F), time in minutes\nTime,T1,Q1", "{minutes},{f},{q}"), {}),
     "a title that states no unit": (text("Room at 68 °F\nTime,T1,Q1"), {}),
     "unix milliseconds": (text(row="{unix}000,{y},{q}"), {}),
+    "a spreadsheet's days": (text(row="{serial},{y},{q}"), {}),
+    "midnight left out": (text(row="{at:%d.%m.%Y %H:%M:%S},{y},{q}").replace(" 00:00:00", ""), {}),
     "packed stamps": (text(row="{at:%Y%m%d%H%M%S},{y},{q}"), {}),
     "a stopwatch": (text(row="{watch},{y},{q}"), {}),
     "outputs on change": (text(rows=[(t, y, "" if t % 10 else q) for t, y, q in ROWS]), {}),
@@ -163,6 +171,7 @@ REFUSALS = {
         ",result,table,_time,_value,_field,room", ",,0,{iso},{y},T1,hall\n,,1,{iso},{f},T1,loft\n,,2,{iso},{q},Q1,hall"
     ),
     "cannot read the workbook": b"PK\x03\x04 and no more",
+    "line 2, column 'T1'": "time,T1,Q1\n2030-01-13 00:00,about 20,0\n2030-01-13 00:01,20.5,0\n",
     "no table": "Time,T1,Q1\n",
     "not UTF-8": text().encode("utf-16-le").decode(),
 }
