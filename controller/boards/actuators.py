@@ -69,7 +69,8 @@ def _window(name: str, where: str, actuator: Actuator, scale: tuple[float, float
     if max(times) > LONGEST_DWELL:
         raise InputError(f"{where}: with a window, min_on and min_off are at most {LONGEST_DWELL:g} s; shorten them")
     idle = actuator.safe == high
-    arguments = Use(one_pin(where, actuator), "output"), idle, *(round(1000 * it) for it in times)
+    length, min_on, min_off = (round(1000 * it) for it in times)
+    arguments = Use(one_pin(where, actuator), "output"), idle, length, min_on, min_off
     return Wire(name, Part("window", "Window", arguments, tended=True), actuator.safe, low if idle else high)
 
 

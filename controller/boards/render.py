@@ -39,7 +39,10 @@ class Firmware:
         environment = code_templates(Path(__file__).parent)
         environment.filters |= {"number": _number, "reading": self._reading, "share": self._share}
         environment.filters["arguments"] = self._arguments
-        refusals = {f"defined({BOARDS[key].macro})": problem for key, problem in self.unfit.items()}
+        refusals = {
+            f"defined({BOARDS[key].macro})": f"{problem} (--board {OTHER} skips this)"
+            for key, problem in self.unfit.items()
+        }
         if board := self._board:
             refusals[f"!defined({board.macro})"] = f"this is for {board.title}; give `qloop sketch` another --board"
         return environment.get_template(template).render(

@@ -71,6 +71,7 @@ class Uno(Emulated):
 
     def __init__(self, elf, reference=3.3):
         super().__init__()
+        self._failure = None
         self._attend = ctypes.CFUNCTYPE(None, ctypes.c_uint32, ctypes.c_uint32)(self._on_pins)
         self._c, self._elf = _simavr(), elf
         self._uno = ctypes.c_void_p(self._c.uno_new(bytes(elf), round(reference * 1000), self._attend))
@@ -101,6 +102,8 @@ class Uno(Emulated):
                 self._c.uno_receive(self._uno, byte)
             cycles = ctypes.c_uint64(1 + int(HERTZ * (len(batch) * BYTE if self._arriving else left)))
             count = self._c.uno_run(self._uno, cycles, until_line, self._sent, len(self._sent))
+            if self._failure:
+                raise self._failure
             assert count >= 0, "the emulated processor has crashed"
             sent += self._sent[:count]
         return sent
@@ -119,9 +122,12 @@ class Uno(Emulated):
         self._c.uno_watch(self._uno, pin)
 
     def _on_pins(self, driven, high):
-        for pin in self._watchers:
-            self._changed(pin, high >> pin & 1 if driven >> pin & 1 else None)
-        self._set_alarm()
+        try:
+            for pin in self._watchers:
+                self._changed(pin, high >> pin & 1 if driven >> pin & 1 else None)
+            self._set_alarm()
+        except BaseException as error:  # ctypes would only print it
+            self._failure = error
 
     def _set_alarm(self):
         alarm = self._ring()

@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import random
+from pathlib import Path
 
 import pytest
 from support import chips
@@ -26,22 +27,27 @@ def built():
     return {}
 
 
-@pytest.fixture(params=["uno", "rp2040"])
+@pytest.fixture(params=[pytest.param("uno", marks=pytest.mark.long), "rp2040"])
 def flash(request, built, tmp_path_factory):
-    """Gives a board with the firmware for these sensors and actuators. It has not begun to run."""
+    """Gives a board with the firmware for these sensors and actuators. Its clock wraps 1.5 s after its boot."""
 
-    def flashed(sensors, actuators=None, period=2.0):
+    def flashed(sensors, actuators=None, period=2.0, edit=("", "")):
         actuators = actuators or {"heat": HEAT}
         table = {"period": period, "cost": "0", "limits": "none", "sensors": sensors, "actuators": actuators}
         python = request.param != "uno"
-        if (key := json.dumps([python, table])) not in built:
+        if (key := json.dumps([python, table, edit])) not in built:
             folder = tmp_path_factory.mktemp("parts") / "rig"
             main = write_sketch(Rig.model_validate(table), folder, board=request.param, micropython=python)["main"]
+            Path(main).write_text(Path(main).read_text().replace(*edit))
             built[key] = folder if python else compile_sketch(main)
         board = MicroPythonBoard(built[key]) if python else Uno(built[key])
         board.a0 = 26 if python else 0
         if python:
             request.addfinalizer(board.close)
+        else:
+            while not board.memory[0x6E]:  # the core has cleared the RAM, and starts its clock
+                board.run(1e-6)
+            board.poke("timer0_millis", "I", 2**32 - 1500)
         return board
 
     return flashed
@@ -117,6 +123,14 @@ def test_a_thermocouple_follows_however_often_it_is_asked(flash, kind):
     assert after(board, 0.25) == 30
     chip.powered = False
     assert math.isnan(after(board, 0.25))
+
+
+def test_a_reading_that_nobody_renews_goes_stale(flash, request):
+    edit = ("  tendParts();\n}", "}") if "uno" in request.node.name else ("board, tend_parts", "board, int")
+    board = flash({"T": CELSIUS | THERMOMETERS["max6675"][0]}, edit=edit)
+    chips.Max6675(board, 13, 10, 12, 40)
+    assert after(boot(board, 0.25), 2.9) == 40
+    assert math.isnan(after(board, 0.2))
 
 
 def test_two_thermocouples_share_their_clock_and_data_and_keep_their_units(flash):

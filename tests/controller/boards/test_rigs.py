@@ -119,6 +119,7 @@ def test_a_kiln_stops_at_its_limit_with_the_host_dead(tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(1800)
 def test_a_bath_learns_and_holds_its_target_and_goes_safe_when_its_probe_is_pulled(tmp_path):
     rig, uno = flashed(BATH, tmp_path)
     bus = chips.OneWire(uno, 4, chips.Probe(20))
@@ -127,7 +128,6 @@ def test_a_bath_learns_and_holds_its_target_and_goes_safe_when_its_probe_is_pull
     with connected(rig, uno) as device, pytest.raises(SafetyTrip, match="T"):
         run(rig, tmp_path / "run", steps=400, device=device)
     error = np.abs(column(tmp_path / "run", "T")[240:300] - 45)
-    print(f"mean error {error.mean():.3f}, worst {error.max():.3f}")
     assert error.mean() < 0.2
     assert uno.duty(8) == 0 and not bus.violations
 
@@ -151,11 +151,11 @@ def test_a_scripted_controller_swings_a_pendulum_up_at_50_hertz(tmp_path):
             device.act({"torque": swing(angle, math.remainder(angle - before, math.tau) / rig.period)})
             before = angle
     assert abs(angle) < 0.02 and abs(math.remainder(pendulum.angle - angle, math.tau)) < 0.01
-    print(f"longest step {rig.period - min(device.clock.slack):.5f}")
     assert min(device.clock.slack) > rig.period / 2  # else the loop would count the step as late
 
 
 @pytest.mark.long
+@pytest.mark.timeout(1800)
 def test_a_pendulum_learns_to_swing_up_at_50_hertz_and_goes_safe_when_its_encoder_is_pulled(tmp_path):
     rig, uno = flashed(PENDULUM, tmp_path)
     pendulum = Pendulum(uno)

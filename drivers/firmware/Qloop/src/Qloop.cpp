@@ -14,6 +14,8 @@ static const char WORDS[] PROGMEM = "real bad boot expired limit range";  // the
 // The mark tells whether the body's length is even or odd. A CRC alone misses one lost byte in 65,536.
 static char mark(uint8_t length) { return length & 1 ? '#' : '*'; }
 
+char Board::line_[], Board::reply_[];
+
 Board::Board(const char *names, int sensorCount, Reader read, Actuator *actuators, int actuatorCount, Writer write)
     : names_(names), sensorCount_(sensorCount), actuatorCount_(actuatorCount), read_(read), write_(write),
       actuators_(actuators) {}
@@ -24,9 +26,13 @@ void Board::guard(Limit *limits, int count, uint16_t patience) {
   patience_ = patience;
 }
 
-void Board::begin(Stream &stream) {
+void Board::begin() {
   stopWatchdog();
   makeSafe();
+}
+
+void Board::begin(Stream &stream) {
+  begin();
   stream_ = &stream;
 }
 

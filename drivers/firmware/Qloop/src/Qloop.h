@@ -25,6 +25,7 @@ struct Limit {
 typedef float (*Reader)(int sensor);  // NAN if the sensor failed; it should return within 0.2 s
 typedef void (*Writer)(int actuator, float value);
 
+// A sketch has one.
 class Board {
  public:
   // `names` is in PROGMEM: the board's, then each sensor's, then each actuator's, with one space between.
@@ -36,6 +37,7 @@ class Board {
 
   // Call it first in setup(). It makes the outputs safe.
   void begin(Stream &stream);
+  void begin();  // with no host
 
   // Call it from loop(). The first call starts the watchdog, which resets the board if calls stop for a second.
   void poll();
@@ -92,7 +94,7 @@ class Board {
   uint8_t sequence_ = 0, lineLength_ = 0, replyLength_ = 0;
   Refusal fault_ = NONE;
   bool polled_ = false, driven_ = false;
-  char line_[LONGEST + 1], reply_[LONGEST + 1];
+  static char line_[LONGEST + 1], reply_[LONGEST + 1];  // so that a board with no host has no room taken by them
 };
 
 // The hardware watchdog, with a period of a second. Board::poll calls both. On a processor that QloopWatchdog.h does

@@ -12,7 +12,10 @@ class Window {
   constexpr Window(uint8_t pin, bool idle, int32_t length, int32_t minOn, int32_t minOff)
       : pin_(pin), idle_(idle), length_(length), minOn_(minOn), minOff_(minOff > CYCLE ? minOff : CYCLE) {}
 
-  void begin(float) { startOutput(pin_, idle_); }
+  void begin(float) {
+    startOutput(pin_, idle_);
+    accounted_ = millis();
+  }
 
   // `halt` ends a pulse whatever its age.
   void write(float share, bool halt) {
@@ -35,7 +38,8 @@ class Window {
   }
 
  private:
-  static const int32_t CYCLE = 20, LONG = 0x20000000;
+  static const int32_t CYCLE = 20;         // of the mains; a zero-cross SSR cannot follow a shorter pulse or gap
+  static const int32_t LONG = 0x20000000;  // longer than any wait
 
   void account() {
     const uint32_t elapsed = millis() - accounted_;
