@@ -7,6 +7,7 @@ from typing import Any
 from qloop.controller.learning.twin.explore import Explorer, Phase, Policy
 from qloop.controller.learning.twin.mechanics.form import Form
 from qloop.controller.learning.twin.mechanics.joints import BRISK, Joint, require_few_joints
+from qloop.controller.learning.twin.mechanics.shake import Shaker
 from qloop.controller.model.twin import Twin
 from qloop.controller.rig.actions import Values
 from qloop.controller.rig.schema import Rig
@@ -21,15 +22,19 @@ BOLDNESS = 0.4  # the share of outputs that are random at first
 class MechanismExplorer(Explorer):
     """Random outputs, and then the policy's with fewer and fewer random ones between.
 
-    A rig with limits or a band is explored as a process until its twin turns out to be a mechanism's.
+    Within limits it begins with shakes instead. A rig that is slow, has a band, or has limits and drives only one
+    way, is explored as a process until its twin turns out to be a mechanism's.
     """
 
     def __init__(self, rig: Rig, seed: int) -> None:
         require_few_joints(rig)
         super().__init__(rig, seed)
         self._dice = random.Random(f"mechanism {seed}")
-        guarded = rig.learning.band is not None or any(it.limit for it in rig.sensors.values())
-        self._likely = not guarded and bool(rig.period <= BRISK or rig.environment)
+        limited = any(it.limit for it in rig.sensors.values())
+        motors = all(it.levels[0] < it.safe < it.levels[-1] for it in rig.actuators.values())
+        brisk = rig.learning.band is None and bool(rig.period <= BRISK or rig.environment)
+        self._likely = brisk and (motors or not limited)
+        self._shaker = Shaker(rig, self._dice) if limited else None
         self._blind = self._guided = 0  # steps with no policy, and with one
         self._active = self._likely
         self._held: Values | None = None
@@ -52,6 +57,8 @@ class MechanismExplorer(Explorer):
     def restart(self) -> None:
         super().restart()
         self._last = self._held = None
+        if self._shaker:
+            self._shaker.restart()
 
     def choose(self, values: Values, allowed: int, policy: Policy | None, twin: Twin | None) -> Values:
         if twin is not self._twin:
@@ -60,6 +67,9 @@ class MechanismExplorer(Explorer):
         self._active = bool(self._form and policy) or (self._likely and young)
         if not self._active:
             return super().choose(values, allowed, policy, twin)
+        if self._shaker and not (self._form and policy):
+            self._blind += 1
+            return self._shaker.choose(values)
         if policy and self._guided >= LENGTH and not self._lost:
             return policy()
         readings = dict(zip(self._rig.sensors, values, strict=False))

@@ -21,7 +21,7 @@ Term = tuple[str, ...]  # the factors of a product
 
 # How the forces may vary with a joint's position. Lagrange's equations for two rigid links need no more than `wave`.
 SHAPES: Mapping[str, tuple[Term, ...]] = {
-    "line": (("_z",),),
+    "line": (("_z",), ("_z", "_z")),
     "wave": (("_sin",), ("_cos",), ("_sin", "_cos"), ("_cos", "_cos"), ("_sin", "_cos", "_cos")),
     "field": (("_z",), ("_near",), ("_near", "_z")),  # the inverse square of a gap, as under a magnet
 }

@@ -170,7 +170,7 @@ class _Problem:
         return columns if self.joints[j].speed else late * columns + (1 - late) * np.roll(columns, 1, axis=0)
 
     def _rate(self, form: Form, j: int) -> float:
-        """The wave along a joint that best explains its acceleration, with from a third of a turn to five seen."""
+        """The wave along a joint that best explains its acceleration, with from half a turn to five seen."""
         base, target = self._columns(form, [(), ("_u0",), (f"_w{j}",)]), self.targets[:, j]
         place = self.motion.position[:, j] + self.motion.step[:, j] / 2
 
@@ -181,7 +181,7 @@ class _Problem:
             return float(np.abs(columns[rows] @ np.linalg.lstsq(columns[rows], target[rows])[0] - target[rows]).sum())
 
         apart = 0.75 / np.ptp(self.motion.seen[:, j])
-        near = min(apart * np.arange(3, 43), key=misfit)
+        near = min(apart * np.arange(5, 43), key=misfit)
         return float(min(near + apart * np.linspace(-1, 1, 21), key=misfit))
 
     def _clear(self, width: int) -> bool:

@@ -19,7 +19,7 @@ from qloop.controller.store.rows import FIRST, TERMINAL, Floats, Log
 
 MOST_ROWS = 2000  # that are fitted, besides those at which the task ended
 LONG = 100  # periods: an ending that costs more than going on for so long is one to avoid
-CENTRING = 0.1  # of what a period of lasting is worth, at a whole range from the start: it only breaks ties
+CENTRING = 0.02  # of what a period of lasting is worth, at the furthest that it has been: it only breaks ties
 MISSED = 0.1  # rows on the wrong side of the end, for each ending, that are put down to noise
 CLOSE = 0.002  # of the range of costs: an error that changes no decision
 
@@ -44,19 +44,21 @@ def with_task(twin: Twin, log: Log, last: Twin | None) -> Twin:
     if not (rig.cost_expression or ended.all() or (cost and _agrees(cost, *going))):
         cost = _running_cost(joints, list(rig.actuators), *going)
         if ended.any() and not np.ptp(going[1]) and (saved := costs[ended].mean() / LONG - going[1][0]) > 0:
-            cost += _centring(log, twin, CENTRING * float(saved))
+            cost += _centring(log, twin, float(saved))
         cost = f"{float(costs[ended].mean())!r} if {done} else {cost}" if done and ended.any() else cost
     return twin if (cost, done) == (twin.cost, twin.done) else replace(twin, cost=cost, done=done)
 
 
-def _centring(log: Log, twin: Twin, weight: float) -> str:
+def _centring(log: Log, twin: Twin, saved: float) -> str:
     """Where the task is only to last, all states tie. Those near the start are safest from endings not yet met."""
-    starts, terms = log.readings[log.marked(FIRST)], []
-    for s, (name, sensor) in enumerate(log.rig.sensors.items()):
-        if name in twin.readings and len(starts):  # rounded, so that each new episode does not make it a new task
-            middle = round(float(np.nanmedian(starts[:, s])) / sensor.span * 10) * sensor.span / 10
-            terms.append(f" + {weight / sensor.span**2:.3g} * ({name} - {middle!r})**2")
-    return "".join(terms)
+    firsts, terms = log.marked(FIRST), []
+    for name in twin.readings:
+        # Both are rounded, so that each new episode does not make it a new task.
+        shown, tenth = log.column(name), log.rig.sensors[name].span / 10
+        middle = round(float(np.nanmedian(shown[firsts] if firsts.any() else shown)) / tenth) * tenth
+        reach = 2.0 ** math.ceil(math.log2(np.nanmax(np.abs(shown - middle)) or 1.0))
+        terms.append(f"(({name} - {middle!r}) / {reach!r})**2")
+    return f" + {saved!r} * min(0.9, {CENTRING} * ({' + '.join(terms)}))"
 
 
 def _agrees(cost: str, values: dict[str, Floats], costs: Floats) -> bool:
