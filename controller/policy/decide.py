@@ -52,7 +52,7 @@ def decide(e: Estimator, r: Riccati, c: Choice, allowed: NDArray[np.bool_]) -> i
         c.q[action] = c.correction[action]
         for j in range(len(c.outputs)):
             miss = _nearest(r, c, action, j) - _wanted(r, j)
-            c.q[action] += (r.slope[j] + r.curvature[j] * miss / 2) * miss
+            c.q[action] += max(r.slope[j] * miss, 0.0) + r.curvature[j] * miss * miss / 2
         if allowed[action] and (best < 0 or c.q[action] < c.q[best]):
             best = action
     for j in range(len(c.outputs) if best >= 0 else 0):

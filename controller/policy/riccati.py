@@ -19,8 +19,8 @@ from qloop.controller.store.rows import Floats
 
 ITERATIONS = 4  # in one tick; most need one, and what a jump of the setpoint leaves undone the next tick finishes
 HALVINGS = 4  # of a step that the linear model misjudged, before it is given up
-ROUGH = 0.03  # of the least cost that matters: the error of blurring a kink with four samples
-NEAR = 8  # blurs within which a kink is felt, even from the flat side
+ROUGH = 0.003  # of the least cost that matters: the error of blurring a kink with four samples
+BOLD = 1 / 16  # where the cost is flat, the share of that parabola which is used; halving makes up for the risk
 
 
 class Riccati(NamedTuple):
@@ -82,12 +82,19 @@ def move_on(r: Riccati) -> None:
 @portable
 def improve(e: Estimator, r: Riccati) -> float:
     """Find the best outputs from `origin`. Returns the cost of the rollout."""
+    total = _iterate(e, r)
+    # Small steps cannot leave an end stop or catch a fall, but the feedback that holds the twin at rest may.
+    if not total <= roll_out(e, r, 0.0, True, False):
+        begin(r)
+        total = _iterate(e, r)
+    return total
+
+
+@portable
+def _iterate(e: Estimator, r: Riccati) -> float:
     slack = 0.0
     for k in range(len(r.lengths)):
         slack += ROUGH * r.grain * r.weights[k]
-    # Small steps cannot leave an end stop or catch a fall, but the feedback that holds the twin at rest may.
-    if not roll_out(e, r, 0.0, False, False) <= roll_out(e, r, 0.0, True, False):
-        begin(r)
     total = roll_out(e, r, 0.0, False, True)
     for _ in range(ITERATIONS):
         gain, share = pass_back(e, r), 1.0
@@ -276,11 +283,13 @@ def _add_cost(r: Riccati, v: int, weight: float) -> None:
     if r.blur[v] > 0:
         here, reach = _shifted_cost(r, v, 0.0), r.blur[v]
         above, below = _shifted_cost(r, v, reach), _shifted_cost(r, v, -reach)
-        slope, least = (above - below) / (2 * reach), here
-        while reach < r.span[v] and (min(above, below) < least or reach < NEAR * r.blur[v]):
-            least, reach = min(above, below), 2 * reach
+        slope, least, flat = (above - below) / (2 * reach), max(above, below), above == here and below == here
+        while reach < r.span[v] and (curvature <= 0 if flat else min(here, above, below) < least):
+            least, reach = min(here, above, below), 2 * reach
             above, below = _shifted_cost(r, v, reach), _shifted_cost(r, v, -reach)
             curvature = max(curvature, 2 * (max(above - slope * reach, below + slope * reach) - here) / reach / reach)
+        if flat:
+            curvature *= BOLD
         if not math.isfinite(slope):
             slope = 0.0
     slope += r.price[v]

@@ -71,12 +71,12 @@ def design(rig: Rig, twin: Twin, cost: str, point: Floats, setpoints: Floats) ->
 
 
 def _stages(rig: Rig, linear: Linear) -> tuple[int, ...]:
-    """Three time constants of the slowest mode, in stages that no unstable mode can run far away in."""
+    """Three times the sum of the time constants, in stages that no unstable mode can run far away in."""
     poles = np.abs(np.linalg.eigvals(linear.a))
-    slowest = 1 / max(np.abs(1 - poles).min(), 1 / FURTHEST)
+    lags = (1 / np.maximum(np.abs(1 - poles), 1 / FURTHEST)).sum()
     longest = max(1, int(0.5 / max(poles.max() - 1, 1e-9)))
     shortest = max(1, min(ticks(it.min_on, rig.period) for it in rig.actuators.values()))
-    horizon = min(max(3 * slowest, NEAREST), FURTHEST)
+    horizon = min(max(3 * lags, NEAREST), FURTHEST)
     lengths: list[int] = []
     while (sum(lengths) < horizon or len(lengths) < FEWEST_STAGES) and len(lengths) < MOST_STAGES:
         lengths.append(max(shortest, min(longest, round(GROWTH * sum(lengths)))))
@@ -106,7 +106,7 @@ def _gentlest(rig: Rig, twin: Twin, regulator: Regulator, least: float) -> Regul
     @cache
     def badness(rung: int) -> float:
         cost, movement = rehearsal.play(Lookahead(rig, QFunction(Filters(), (), twin, worn(rung))))
-        return float((max(cost - least, 0.0) + regulator.grain) * (movement + STILL) ** TRADE)
+        return float((max(cost - least, 0.0) + regulator.grain) * max(movement, STILL) ** TRADE)
 
     best = min(RUNGS, key=badness)
     while (better := min((best, best + 1, best - 1), key=badness)) != best and abs(best) < FURTHEST_RUNG:
