@@ -3,26 +3,25 @@
 import sys
 import zlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
     """Compile on first use and cache on disk, in the user's cache folder if the package is read-only."""
-    function.__qualname__ += f"_{_digest(function.__module__):08x}"
-    return cast(Function, numba.njit(cache=True)(function))
+    return _compiled(function)
 
 
 def lean(function: Function) -> Function:
     """A kernel that allocates nothing. It then counts no references, which would take longer than its arithmetic."""
-    function.__qualname__ += f"_{_digest(function.__module__):08x}"
-    return cast(Function, cast(Any, numba.njit)(cache=True, error_model="numpy", _nrt=False)(function))
+    return _compiled(function, error_model="numpy", _nrt=False)
 
 
 def portable(function: Function) -> Function:
@@ -38,7 +37,24 @@ def portable(function: Function) -> Function:
 
 def bound(function: Function, *arguments: object) -> Function:
     """A kernel for exactly the types of these arguments. It skips the look at their types that costs most of a call."""
-    return cast(Function, cast(Any, function).compile(tuple(map(numba.typeof, arguments))))
+    return cast(Function, cast(Any, function).dispatcher.compile(tuple(map(numba.typeof, arguments))))
+
+
+def _compiled(function: Function, **options: Any) -> Function:
+    """Python calls a cached dispatcher, and other kernels an overload.
+
+    An overload has no code to unpack Python's arguments, which takes longer to compile than most kernels do.
+    """
+    function.__qualname__ += f"_{_digest(function.__module__):08x}"
+    dispatcher = cast(Any, numba.njit)(cache=True, no_cfunc_wrapper=True, **options)(function)
+
+    @wraps(function)
+    def call(*arguments: object) -> Any:
+        return dispatcher(*arguments)
+
+    overload(call, jit_options=options | {"no_cfunc_wrapper": True}, strict=False)(lambda *arguments: function)
+    vars(call).update(dispatcher=dispatcher, py_func=function)
+    return cast(Function, call)
 
 
 @cache
@@ -61,4 +77,4 @@ def _digest(name: str) -> int:
 
 def _is_code(value: object) -> bool:
     """Whether compiled code can depend on it: a kernel, a module, or the layout of a named tuple."""
-    return isinstance(value, ModuleType) or type(value).__module__.startswith("numba") or hasattr(value, "_fields")
+    return isinstance(value, ModuleType) or hasattr(value, "py_func") or hasattr(value, "_fields")

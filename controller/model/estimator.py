@@ -11,6 +11,7 @@ import numpy as np
 
 from qloop.controller.kernels.jit import portable
 from qloop.controller.kernels.native import Routine, compiled, run
+from qloop.controller.kernels.reference import by_reference
 from qloop.controller.model.twin import Twin
 from qloop.controller.rig.schema import Rig
 from qloop.controller.store.rows import Floats
@@ -18,6 +19,7 @@ from qloop.controller.store.rows import Floats
 NUDGE = 1e-3  # of a state's scale, for finite differences: small, yet far above the rounding of a 32-bit float
 
 
+@by_reference
 class Estimator(NamedTuple):
     """A twin as kernels take it, and the estimate of its state."""
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from qloop.controller.kernels.jit import portable
 from qloop.controller.kernels.native import Routine, run
+from qloop.controller.kernels.reference import by_reference
 from qloop.controller.model.estimator import Estimator, around
 from qloop.controller.policy.grid import Ints
 from qloop.controller.store.rows import Floats
@@ -23,6 +24,7 @@ ROUGH = 0.003  # of the least cost that matters: the error of blurring a kink wi
 BOLD = 1 / 16  # where the cost is flat, the share of that parabola which is used; halving makes up for the risk
 
 
+@by_reference
 class Riccati(NamedTuple):
     cost: Routine
     smooth: Routine  # the twin's step with no dry friction, which would hide the slopes
