@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 from support import chips
+from support.rigs import Insistent, drive
 from support.uno import Uno, UnoClock, UnoOnPty, compile_sketch
 
 from qloop.controller.boards.sketch import write_sketch
@@ -152,6 +153,18 @@ def test_a_scripted_controller_swings_a_pendulum_up_at_50_hertz(tmp_path):
             before = angle
     assert abs(angle) < 0.02 and abs(math.remainder(pendulum.angle - angle, math.tau)) < 0.01
     assert min(device.clock.slack) > rig.period / 2  # else the loop would count the step as late
+
+
+def test_pulling_the_encoder_off_stops_the_motor(tmp_path):
+    rig, uno = flashed(PENDULUM, tmp_path)
+    pendulum = Pendulum(uno)
+    duties = []
+    uno.later(1.5e6, pendulum.encoder.unplug)
+    for seconds in (1.5, 2.65):  # a second of pushing in vain, and a few ticks
+        uno.later(1e6 * seconds, lambda: duties.append(uno.duty(9)))
+    with connected(rig, uno) as device, pytest.raises(SafetyTrip, match="angle"):
+        drive(rig, device, 200, Insistent(lambda: -1))
+    assert duties == [1, 0]
 
 
 @pytest.mark.long
