@@ -19,7 +19,20 @@ Cells = NDArray[np.object_]
 
 # Headings. A table with one of the first kind is in long form, whatever else it has.
 SURE_LABELS = ("entity_id", "_field", "_measurement", "tags")
-LABELS = (*SURE_LABELS, "series", "metric", "name", "signal", "sensor", "topic", "tag", "field", "variable", "channel")
+LABELS = (
+    *SURE_LABELS,
+    "domain",
+    "series",
+    "metric",
+    "name",
+    "signal",
+    "sensor",
+    "topic",
+    "tag",
+    "field",
+    "variable",
+    "channel",
+)
 VALUES = ("_value", "state", "value", "val", "reading", "mean", "last", "payload")
 UNITS = ("unit", "units", "unit_of_measurement")
 _FLUX_OWN = ("", "result", "table", "_start", "_stop", "_time", "_value")
@@ -32,8 +45,8 @@ class Layout:
     unit: int | None
 
 
-def layout(sheet: Sheet, time: Sequence[int], wide: bool) -> Layout | None:
-    """None unless the table is in long form. `wide` says that every signal has a column of its own."""
+def layout(sheet: Sheet, time: Sequence[int], own: Sequence[int], wide: bool) -> Layout | None:
+    """None unless it is in long form. `own` are the columns named after signals; `wide`, that all have one."""
 
     def headed(names: Sequence[str]) -> list[int]:
         return list(dict.fromkeys(i for name in names for i in find(sheet.header, name) if i not in time))
@@ -41,11 +54,15 @@ def layout(sheet: Sheet, time: Sequence[int], wide: bool) -> Layout | None:
     if wide and not any(name in sheet.header for name in SURE_LABELS):
         return None
     values, units, labels = headed(VALUES), headed(UNITS), headed(LABELS)
-    rest = [i for i in range(sheet.width) if i not in (*time, *values, *units)]
+    rest = [i for i in range(sheet.width) if i not in (*time, *own, *values, *units)]
     if "_value" in sheet.header:  # every other column is a tag
         labels = [i for i in rest if sheet.header[i] not in _FLUX_OWN]
-    elif not labels and (values or len(rest) == 2):
-        labels = [i for i in rest if not sheet.holds_data(i) and any(row[i:] and row[i] for row in sheet.sample)]
+    elif "entity_id" not in sheet.header and (labels or values or len(rest) == 2):  # an entity's words are attributes
+        labels += [
+            i
+            for i in rest
+            if i not in labels and not sheet.holds_data(i) and any(row[i:] and row[i] for row in sheet.sample)
+        ]
     if not values and len(others := [i for i in rest if i not in labels]) == 1:
         values = others
     if not labels or not (values or any(name in sheet.header for name in SURE_LABELS)):
@@ -55,7 +72,8 @@ def layout(sheet: Sheet, time: Sequence[int], wide: bool) -> Layout | None:
 
 def column_of(sheet: Sheet, form: Layout, spec: str) -> tuple[int | None, str]:
     """The column that a signal's name points to, and the rest of the name: climate.hall+current_temperature."""
-    for labels, heading in (("", spec), *(spec.rpartition(mark)[::2] for mark in "+.")):
+    marks = "+." if spec.count(".") > 1 else "+"  # sensor.temperature is an entity, and no attribute
+    for labels, heading in (("", spec), *(spec.rpartition(mark)[::2] for mark in marks)):
         if found := [i for i in find(sheet.header, heading) if i not in form.labels]:
             return found[0], labels
     return form.value, spec

@@ -12,13 +12,15 @@ from qloop.controller.rig.schema import Rig
 from qloop.controller.sources import clock, headings, long_form, values
 from qloop.controller.sources.clock import Say
 from qloop.controller.sources.headings import Reading
-from qloop.controller.sources.resample import Signal, parted
+from qloop.controller.sources.resample import COARSEST, Signal, parted
 from qloop.controller.tables import cells, times, units
 from qloop.controller.tables.cells import Floats, Where
 from qloop.controller.tables.sheet import Sheet, open_sheet
 from qloop.drivers.errors import InputError, suggest
 
 Rows = NDArray[np.intp]
+
+DROPPED = 0.2  # the largest share of blanks that a logger which works would leave by mistake
 
 
 class Place(NamedTuple):
@@ -59,7 +61,7 @@ class _Table:
         given = how.columns.get(self.clock)
         self.time = [] if how.interval else headings.time_places(sheet, self.clock, given, [*own.values()])
         absent = [name for name in rig.names if name not in own and self._needed(name)]
-        self.form = long_form.layout(sheet, self.time, not absent) if self.time else None
+        self.form = long_form.layout(sheet, self.time, [*own.values()], not absent) if self.time else None
         if absent and not self.form:
             raise headings.missing(sheet, absent[0], how.columns.get(absent[0]))
         # As `qloop export` marks the beginning of an episode.
@@ -83,10 +85,9 @@ class _Table:
             rows = self._in_order(time, place.rows) if self.form else used
             numbers, blank = values.read(self.rig, self._column(name, place, rows), decimal, self.say)
             signal = Signal(time[rows[~blank]], numbers[~blank])
-            held = self._is_held(name, signal, float(blank.mean()))
-            # A blank among samples is a sample that is missing.
-            signals[name] = signal._replace(held=True) if held else Signal(time[rows], numbers)
-            unread += 0 if name in self.rig.setpoints else int(np.isnan(signals[name].values).sum())
+            signals[name] = signal._replace(held=self._is_held(name, signal, float(blank.mean())))
+            if name not in self.rig.setpoints:
+                unread += np.isnan(signal.values if signals[name].held or blank.mean() > DROPPED else numbers).sum()
         if unread:
             self.say(f"{self.sheet.path}: {unread} cell(s) hold no number, and are left out.")
         return signals
@@ -121,6 +122,11 @@ class _Table:
         specs = {
             name: long_form.column_of(self.sheet, form, self.how.columns.get(name, name)) for name in self.rig.names
         }
+        for name in self.rig.sensors.keys() - self.how.columns:
+            if (
+                measured := f"current_{name.lower()}"
+            ) in self.sheet.header:  # a thermostat's "temperature" is its target
+                raise InputError(f"{self.sheet.path}: say which is {name}, as in --column {name}={measured}")
         wanted = [*form.labels, form.unit, *(column for column, _ in specs.values())]
         whole = self._load([it for it in wanted if it is not None])
         series, places = long_form.Series(self.sheet, [self.text[it][whole] for it in form.labels]), {}
@@ -204,12 +210,18 @@ class _Table:
 
     def _is_held(self, name: str, logged: Signal, blank: float) -> bool:
         """Whether a signal is logged when it changes, rather than sampled."""
-        waits, repeats = np.diff(logged.time), (np.diff(logged.values) == 0).any()
+        if len(waits := np.diff(logged.time)) < 2:
+            return bool(self.form or blank)
+        # Changes come regularly too, in a signal that changes at nearly every poll; but they hardly ever repeat.
+        repeats = bool((np.diff(logged.values) == 0).mean() > 0.02)
+        regular = bool((np.abs(waits - logged.usual) <= logged.usual / 2).mean() > (0.9 if repeats else 0.99))
+        if name not in self.rig.sensors:
+            return bool(self.form) or blank > 0.5 or (blank > 0 and not repeats)
         if self.form:
-            regular = float((np.abs(waits - np.median(waits)) <= np.median(waits) / 2).mean()) if len(waits) > 1 else 0
-            # Changes come regularly too, in a signal that changes at nearly every poll; but they never repeat.
-            sampled = regular > (0.9 if repeats else 0.99) and "last_changed" not in self.sheet.header
-            return name not in self.rig.sensors or not sampled
-        if name in self.rig.sensors:
-            return blank > 0.2 and not repeats  # more blanks than a logger that works would drop
-        return blank > 0.5 or (blank > 0 and not repeats)
+            return "last_changed" in self.sheet.header or not regular or logged.usual > COARSEST * self.rig.period
+        # In a table of changes, a sensor has blanks only where something else changed.
+        return not repeats and (blank > DROPPED or (blank > 0.02 and not regular and self._others_blank(name)))
+
+    def _others_blank(self, name: str) -> bool:
+        others = (place for it, place in self.places.items() if it != name)
+        return any(np.mean([it.lower() in cells.BLANK for it in self.text[place.column]]) > 0.5 for place in others)

@@ -35,17 +35,22 @@ class Sheet:
     messages: list[int] = field(default_factory=list)  # the lines of words that `columns` has passed over
 
     def columns(self, wanted: Sequence[int]) -> tuple[Sequence[int], list[Sequence[str]]]:
-        """The line number of each row, and the wanted columns. Rows that hold no datum are passed over."""
+        """The line number of each row, and the wanted columns. Rows that hold no datum are passed over.
+
+        The first column wanted should be the time: words in its place mark a message.
+        """
         lines, found, width = array("q"), list[str](), self.width
         shared = lru_cache(SHARED_CELLS)(str)
-        lead, widths = next((i for i in range(width) if self.holds_data(i)), 0), set(map(len, self.sample))
+        lead, widths = wanted[0], set(map(len, self.sample))
+        numeric = self.holds_data(lead)
         for line, cells in self.rows():
             if line < self.first or not cells or cells[0].startswith("#"):
                 continue
+            head = cells[lead].strip() if lead < len(cells) else ""
+            if numeric and not head[:1].isdigit() and _is_message(head, cells, len(cells) in widths):
+                self.messages.append(line)
+                continue
             if len(cells) != width:
-                if len(cells) not in widths and not is_datum("".join(cells[lead : lead + 1]) or "0"):
-                    self.messages.append(line)
-                    continue
                 if any(cell.strip() for cell in cells[width:]):
                     raise InputError(
                         f"{self.path}, line {line}: {len(cells)} cells, where the table has {width}; "
@@ -126,6 +131,13 @@ def _find(path: Path, source: Source, separator: str, finished: bool, matches: M
     titles = ["\t".join(cells) for i, (_, cells) in enumerate(rows[:start]) if i != top]
     width, sample = len(header) or max(len(rows[i][1]) for i in data), [rows[i][1] for i in data if i >= start]
     return Sheet(path, source, separator, finished, titles, header, width, rows[start][0], sample)
+
+
+def _is_message(head: str, cells: list[str], usual_width: bool) -> bool:
+    """Whether a row that has `head` where a number should be is such as a board prints when it starts."""
+    if not head or is_datum(head):
+        return False
+    return not usual_width or (" " in head and 2 * sum(map(is_datum, cells)) < len(cells))
 
 
 def _tabular(cells: list[str]) -> float:

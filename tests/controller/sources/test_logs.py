@@ -112,6 +112,8 @@ FORMS = {
     "a boot with no stamps": (booted(text()), {}),
     "plotter": (booted(text("Ready", STAMP + "T1:{y},Q1:{q}"), "23:59:51.000 -> "), {}),
     "plotter with spaces and units": (text("", "millis={ms} T1: {f} F Q1: {q}%"), {}),
+    "a message as wide as a row": (text().replace("22,26.0", "Logger v1.2, built Jan 5, 2030\n22,26.0"), {}),
+    "signals on rows of their own": (text(row="{t},{y},\n{t}.001,,{q}"), {}),
     "a pair to a line": (text("", "T1: {y}\nQ1: {q}"), {"interval": 1}),
     "home assistant": (long("entity_id,state,last_changed", "sensor.{name},{value},{iso}"), ENTITIES),
     "home assistant's thermostat": (text(
@@ -170,6 +172,10 @@ REFUSALS = {
     "several series could be T1 .it has 'hall', 'loft'": text(
         ",result,table,_time,_value,_field,room", ",,0,{iso},{y},T1,hall\n,,1,{iso},{f},T1,loft\n,,2,{iso},{q},Q1,hall"
     ),
+    "several series could be T1 .it has 'a', 'b'": text(
+        "name,time,room,value", "T1,{t},a,{y}\nT1,{t},b,{f}\nQ1,{t},a,{q}"
+    ),
+    "--column T1=current_t1": text("entity_id,state,last_changed,current_t1,t1,Q1", "climate.a,heat,{iso},{y},21,{q}"),
     "cannot read the workbook": b"PK\x03\x04 and no more",
     "line 2, column 'T1'": "time,T1,Q1\n2030-01-13 00:00,about 20,0\n2030-01-13 00:01,20.5,0\n",
     "no table": "Time,T1,Q1\n",
@@ -320,3 +326,16 @@ def test_the_size_limit_holds_for_a_pipe_or_a_device(tmp_path, monkeypatch):
     threading.Thread(target=pipe.write_text, args=[text()]).start()
     with pytest.raises(InputError, match="a table is at most"):
         read_samples(heater(), pipe, Reading(), print)
+
+
+def test_changes_joined_by_time_hold_in_every_column(read):
+    rows = [(3 * n + n % 2 * 2, "" if n % 10 == 5 else 20 + n / 10, "" if n % 5 else n // 5 % 2) for n in range(40)]
+    rows = [(t + 9 * (n > 20), y, q) for n, (t, y, q) in enumerate(rows)]
+    log = read("minutes,T,heat\n" + "".join(f"{t},{y},{q}\n" for t, y, q in rows), rig=room())
+    assert len(log.transitions) == rows[-1][0]
+
+
+def test_entities_with_fewer_attributes_than_the_first_are_read(read):
+    rows = [f"climate.a,{20 + n % 2 / 10},{MIDNIGHT + timedelta(minutes=n):%FT%T}Z,1,2" for n in range(400)]
+    content = ["entity_id,state,last_changed,a,b", *rows, f"switch.b,on,{MIDNIGHT:%FT%T}Z", ""]
+    assert len(read("\n".join(content), rig=room(), columns={"T": "climate.a", "heat": "switch.b"}).transitions) == 399
