@@ -27,17 +27,25 @@ def observe(e: Estimator, r: Riccati, readings: Floats, outputs: Floats, first: 
     """Take a tick's readings, and the outputs that led to them."""
     if first:
         start(e, readings)
-        begin(r)
     else:
         predict(e, outputs)
         correct(e, readings)
+    set_off(e, r, first)
+
+
+@portable
+def set_off(e: Estimator, r: Riccati, first: bool) -> None:
+    """Begin this tick's rollouts from the estimate."""
+    if first:
+        begin(r)
+    else:
         move_on(r)
     # A Smith predictor: what is chosen now acts on the state that the outputs in flight will leave.
-    first_output = len(r.origin) - len(outputs)
+    first_output = len(r.origin) - len(e.safe)
     for i in range(len(r.origin)):
         r.origin[i] = e.point[i]
     for t in range(len(e.flight)):
-        for j in range(len(outputs)):
+        for j in range(len(e.safe)):
             r.origin[first_output + j] = e.flight[t, j]
         run(e.step, r.origin, r.origin)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from qloop.controller.kernels.jit import kernel
+from qloop.controller.kernels.jit import kernel, portable
 from qloop.controller.policy.qfunction import Axis
 from qloop.controller.store.rows import Floats
 
@@ -23,7 +23,7 @@ def corner_count(axes: Sequence[Axis]) -> int:
     return 1 << sum(axis.interpolated for axis in axes)
 
 
-@kernel
+@portable
 def corners(points: Floats, layout: Ints, x: Floats, cells: Ints, weights: Floats) -> int:
     """Fill `cells` and `weights` with the corners around x, and return the nearest cell."""
     cells[0], weights[0] = 0, 1.0
@@ -68,7 +68,7 @@ def locate(axes: Sequence[Axis], x: Floats) -> tuple[Ints, Floats, Ints]:
     return cells, weights, nearest
 
 
-@kernel
+@portable
 def add_row(
     points: Floats,
     layout: Ints,
@@ -87,7 +87,7 @@ def add_row(
     return nearest
 
 
-@kernel
+@portable
 def least(q: Floats, allowed: NDArray[np.bool_], preferred: NDArray[np.bool_]) -> int:
     """The first allowed action with the least Q, among the preferred ones if any of them is allowed."""
     best = -1

@@ -1,6 +1,5 @@
 """Where the setpoints stand at each tick."""
 
-import math
 import random
 import sys
 import time
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qloop.controller.policy.schedules import Schedules
+from qloop.controller.policy.track import echoed
 from qloop.controller.rig.actions import Values
 from qloop.controller.rig.periods import ticks
 from qloop.controller.rig.schema import Rig
@@ -98,7 +98,7 @@ class Told:
         self._followers = Schedules(rig).followers
         self._columns = {name: column for column, name in enumerate(rig.setpoints)}
         self._now: float | None = None
-        self._echoes: dict[str, set[float] | None] = {name: set() for name in self._followers}
+        self._heard = {name: np.zeros(2) for name in self._followers}
         self._foreseen = list(self._followers)
         self.values: Values = (0.0,) * len(rig.setpoints)
 
@@ -125,15 +125,5 @@ class Told:
         for name, follower in self._followers.items():
             follower.tick(1, readings, self._now)
             self._defaults[name] = follower.value
-            if name not in inputs or self._echoed(name, float(inputs[name])):
+            if name not in inputs or echoed(self._heard[name], float(inputs[name]), float(follower.value)):
                 self._foreseen.append(name)
-
-    def _echoed(self, name: str, given: float) -> bool:
-        """Whether the caller is reading out the schedule: it has never differed, and has changed along with it."""
-        seen, value = self._echoes[name], self._defaults[name]
-        if seen is None or not math.isclose(given, value, rel_tol=1e-6, abs_tol=1e-9):
-            self._echoes[name] = None
-            return False
-        if len(seen) < 2:
-            seen.add(value)
-        return len(seen) > 1

@@ -15,6 +15,8 @@ POSITION = 0  # where the present period begins
 STOP = 1  # the next position at which to wait for the reading. Nothing beyond it has a known time.
 SIDE = 2  # while waiting, the last reading less the value; otherwise 0
 NEVER = 1e30
+# What `echoed` remembers: how far the caller has kept to the schedule, and its first value.
+UNHEARD, STEADY, ECHOING, DIFFERED = range(4)
 
 
 class Track(NamedTuple):
@@ -119,3 +121,18 @@ def advance(track: Track, periods: float, reading: float) -> float:
         elif abs(error) > 0:
             place[SIDE] = error
     return value_ahead(track, 0.0)
+
+
+@portable
+def echoed(heard: Floats, given: float, value: float) -> bool:
+    """Whether a caller is reading out the schedule: it has never differed, and has changed along with it.
+
+    `heard` is two numbers, which begin as 0.
+    """
+    if not abs(given - value) <= max(1e-6 * abs(value), 1e-9):  # it may have come through a 32-bit float
+        heard[0] = DIFFERED
+    elif heard[0] == UNHEARD:
+        heard[0], heard[1] = STEADY, value
+    elif heard[0] == STEADY and value != heard[1]:
+        heard[0] = ECHOING
+    return bool(heard[0] == ECHOING)
