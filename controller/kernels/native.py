@@ -5,6 +5,7 @@ numba would take a second to compile each new twin. LLVM, on which numba is buil
 
 import ast
 import math
+import re
 import weakref
 from collections.abc import Mapping
 from functools import lru_cache, reduce
@@ -38,8 +39,10 @@ class Routine(NamedTuple):
 
 
 def compiled(program: Program) -> Routine:
-    """Programs that differ only in the values of their parameters share their code."""
-    engine = _engine(program.inputs, tuple(program.parameters), program.steps, program.outputs)
+    """Programs that differ only in the values of their parameters, or in those they never use, share their code."""
+    words = set(re.findall(r"\w+", " ".join((*(text for _, text in program.steps), *program.outputs))))
+    used = tuple((i, name) for i, name in enumerate(program.parameters) if name in words)
+    engine = _engine(program.inputs, used, program.steps, program.outputs)
     parameters = np.array(list(program.parameters.values()), np.float64)
     _sources[id(parameters)] = program, engine
     weakref.finalize(parameters, _sources.pop, id(parameters))
@@ -72,7 +75,10 @@ def run(routine: Routine, inputs: NDArray[np.float64], outputs: NDArray[np.float
 
 @lru_cache(maxsize=256)
 def _engine(
-    inputs: tuple[str, ...], parameters: tuple[str, ...], steps: tuple[Assignment, ...], outputs: tuple[str, ...]
+    inputs: tuple[str, ...],
+    parameters: tuple[tuple[int, str], ...],
+    steps: tuple[Assignment, ...],
+    outputs: tuple[str, ...],
 ) -> Any:
     module = ir.Module()
     function = ir.Function(module, _SIGNATURE, "routine")
@@ -82,8 +88,8 @@ def _engine(
         return builder.gep(function.args[array], [ir.IntType(32)(index)])
 
     values = {"pi": _DOUBLE(math.pi)}
-    for array, names in enumerate((inputs, parameters)):
-        values |= {name: builder.load(entry(array, i)) for i, name in enumerate(names)}
+    for array, names in enumerate((enumerate(inputs), parameters)):
+        values |= {name: builder.load(entry(array, i)) for i, name in names}
     for name, text in steps:
         values[name] = _emit(builder, Expression(text).tree, values)
     for i, text in enumerate(outputs):

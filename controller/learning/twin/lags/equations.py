@@ -32,7 +32,10 @@ def write_twin(rig: Rig, nodes: Sequence[Node]) -> Twin:
         tuple(writer.states.values()),
         readings,
         tuple(writer.terms),
-        writer.parameters,
+        # With these first, networks that differ only in their curves start and are read by the same compiled code.
+        dict(
+            sorted(writer.parameters.items(), key=lambda it: not it[0].startswith(("_origin", "_per", "_lag", "_zero")))
+        ),
         writer.delay,
     )
 
