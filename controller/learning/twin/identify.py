@@ -11,7 +11,7 @@ from qloop.controller.learning.twin.holdout import Holdout, Marks, hide
 from qloop.controller.learning.twin.lags import fit as lags
 from qloop.controller.learning.twin.mechanics import fit as mechanics
 from qloop.controller.model.twin import Twin
-from qloop.controller.store.rows import Log
+from qloop.controller.store.rows import FALSE_READING, Log
 
 FEWEST_ROWS = 16
 FEWEST_FRESH = 4  # rows that the incumbent was not fitted to, for a contest to mean anything
@@ -58,7 +58,7 @@ def identify(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Ide
         return _result(log, first and _accepted(log, first, None))
     until = incumbent.facts.get("until")
     old = 0 if until is None else int(np.searchsorted(log.time, until, "right"))
-    if len(log) - old < FEWEST_FRESH:
+    if np.count_nonzero(~log.marked(FALSE_READING)[old:]) < FEWEST_FRESH:
         return _result(log, incumbent)
     holdout = Holdout(log, old)
     held = holdout.mark(incumbent)
@@ -96,6 +96,11 @@ def _earned(holdout: Holdout, challenger: _Challenger, incumbent: Twin, held: Ma
     # A young twin fits its own rows too well. And a device may be better served by a twin that suits all rows alike.
     alike = holdout.ratio(marks.ahead[holdout.hidden], marks.ahead[old]) < SURPRISING
     rows, most = (old | holdout.hidden, 1.0) if alike or incumbent.facts.get("rows", 0) < MATURE else (old, TOLERANCE)
+    if np.any(held.modelled & ~marks.modelled):  # it no longer finds a response there, and is judged on the rest
+        return (
+            not holdout.ratio(marks.ahead * np.where(marks.modelled, 1, np.nan), held.ahead, holdout.hidden)
+            > SURPRISING
+        )
     return (
         holdout.ratio(marks.ahead, held.ahead, holdout.hidden) < 1
         # Under feedback, the outputs to come give away the loads to come, which flatters a wrong gain. The next

@@ -1,5 +1,6 @@
 """What is believed of a node's values before the log is seen: a normal distribution for each, on its own scale."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -41,6 +42,10 @@ class Beliefs:
         self._plain, self._logit = (np.array([it.scale == scale for it in each]) for scale in ("plain", "logit"))
         now = [_ONTO[it.scale](node.parts[name].values[key]) for it, (name, key) in zip(each, self.keys, strict=True)]
         self.start: Floats = np.linalg.solve(self._mixing.T, np.array(now) - self._centres)
+        if not node.warm:
+            self.start[self.keys.index((node.sensor, "bias"))] = 0.0
+        # Of the many dead times that are tried, some long one will fit by chance. Short ones are the likelier.
+        self.surprise = sum(3 * math.log1p(path.delay) for path in node.paths.values())
 
     def values(self, x: Floats) -> Floats:
         plain = self._centres + x @ self._mixing

@@ -195,7 +195,7 @@ class Problem:
         return Trial(
             found,
             self._anchor,
-            float(sum(it.misfit for it in views) + self._x @ self._x + np.log(strengths).sum()),
+            float(sum(it.misfit for it in views) + self._x @ self._x + np.log(strengths).sum() + beliefs.surprise),
             self._size() * (STATE_PRICE + STATE_SHARE * sum(events)),
             tuple(math.exp(min(it.misfit / count / 2, 100)) for it, count in zip(views, events, strict=True)),
         )
@@ -206,7 +206,10 @@ class Problem:
         common = min((path.delay for name, path in node.paths.items() if name in actuators), default=0)
         late = sum(path.delay - common * (name in actuators) for name, path in node.paths.items())
         pieces = ("gain", "dead", "product", "floor", "ceiling", "zero")
-        return self._states + (late + sum(key in it.values for it in node.parts.values() for key in pieces)) / 2
+        relayed = sum(name in self._evidence.modelled for name in node.paths)  # their errors add to this sensor's
+        return (
+            self._states + relayed + (late + sum(key in it.values for it in node.parts.values() for key in pieces)) / 2
+        )
 
 
 @kernel

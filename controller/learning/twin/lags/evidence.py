@@ -21,6 +21,7 @@ class Evidence:
     scored: Mask  # the rows whose reading can be predicted
     sources: dict[str, Floats]  # every other signal that varies
     finest: float  # the least noise that the sensor can have, given its resolution
+    modelled: frozenset[str] = frozenset()  # the sensors that are known to respond
     alike: float = 2.0  # rows that count as one, since no model leaves its innovations quite independent
     slow: bool = False  # whether the slow filter has a say
 

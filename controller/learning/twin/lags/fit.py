@@ -20,8 +20,9 @@ from qloop.controller.store.rows import Log
 FEWEST_ROWS = 12
 # How much better than no response at all a node must score: outright, and for each row, so that in a long log a
 # chance likeness, such as that of the weather to a daily programme, is not enough.
-CONVINCING, CONVINCING_SHARE = 14.0, 0.4
+CONVINCING, CONVINCING_SHARE = 12.0, 0.4
 EXPLAINED = 0.5
+UNEXPLAINED = 0.2
 SURROUNDINGS = 0.1  # of a sensor's scale: how far its reading at rest may be, another day, from that in the log
 
 
@@ -36,10 +37,11 @@ def fit(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Twin | N
     waiting = {
         name: _Candidate(it, starts.get(name), anchors.get(name)) for name, it in evidence.items() if _usable(it)
     }
-    nodes: dict[str, Node] = {}
+    found: dict[str, _Candidate] = {}
     # A sensor responds if an actuator moves it, or another that responds. The rest are measured inputs.
-    while responding := [name for name, it in waiting.items() if it.responds({*rig.actuators, *nodes})]:
-        nodes |= {name: waiting.pop(name).improved() for name in responding}
+    while responding := [name for name, it in waiting.items() if it.responds({*rig.actuators, *found})]:
+        found |= {name: waiting.pop(name) for name in responding}
+    nodes = {name: it.improved(frozenset(found)) for name, it in found.items()}
     nodes |= {name: it for name, it in anchors.items() if name not in nodes}  # silence does not undo what is known
     return _finished(rig, [nodes[name] for name in rig.sensors if name in nodes], evidence) if nodes else None
 
@@ -80,26 +82,29 @@ class _Candidate:
 
     def responds(self, movers: set[str]) -> bool:
         """Whether these signals foretell readings that the sensor's own past and the other signals do not."""
-        node, evidence = self._best.node, replace(self._evidence, alike=1.0)
+        node, anchor, evidence = self._best.node, self._best.anchor, replace(self._evidence, alike=1.0)
         others = {name: path for name, path in node.paths.items() if name not in movers}
         if len(others) == len(node.paths) or not self._broad.errors:
             return False
-        nulls = (replace(it, parts={**it.parts, **others}) for it in self._guesser.nulls())
-        trials = [Problem(evidence, it).solve(tune=True) for it in nulls]
-        lead = min(it.improbability for it in trials) - Problem(evidence, node, self._best.anchor).solve().improbability
+        # The node itself, deaf to them, is one of the nulls: its lags may do no more than die away from their start.
+        deaf = replace(evidence, sources={name: it for name, it in evidence.sources.items() if name not in movers})
+        nulls = [*(replace(it, parts={**it.parts, **others}) for it in self._guesser.nulls()), node]
+        trials = [Problem(deaf, it).solve(tune=True) for it in nulls]
+        lead = min(it.improbability for it in trials) - Problem(evidence, node, anchor).solve().improbability
         if not CONVINCING < lead < CONVINCING + CONVINCING_SHARE * evidence.scored.sum():
             return lead > CONVINCING
-        return all(
-            self._broad.errors[1] < EXPLAINED * it for it in Problem(self._slow, trials[0].node).solve().errors[1:]
-        )
+        quick, slow = self._broad.errors
+        theirs = [Problem(replace(deaf, slow=True), it.node).solve().errors for it in trials]
+        return all(slow**2 - quick**2 < UNEXPLAINED * (it[1] ** 2 - quick**2) for it in theirs if it)
 
-    def improved(self) -> Node:
-        broad = self._broad
-        if not self._explains(broad):
-            best = improve(self._evidence, self._guesser, self._best)
-            if not self._explains(broad := Problem(self._slow, best.node, best.anchor).solve()):
+    def improved(self, modelled: frozenset[str]) -> Node:
+        quick, slow = (replace(it, modelled=modelled) for it in (self._evidence, self._slow))
+        best = self._broad
+        if not self._explains(best):
+            best = improve(quick, self._guesser, Problem(quick, self._best.node, self._best.anchor).solve())
+            if not self._explains(Problem(slow, best.node, best.anchor).solve()):
                 return replace(best.node, slow=False)
-        return replace(improve(self._slow, self._guesser, broad).node, slow=True)
+        return replace(improve(slow, self._guesser, Problem(slow, best.node, best.anchor).solve()).node, slow=True)
 
     def _explains(self, trial: Trial) -> bool:
         """Under feedback, a reading that only loads move looks to the slow filter as if no output did."""

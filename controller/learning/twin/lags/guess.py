@@ -38,7 +38,7 @@ class Guesser:
 
     def __init__(self, evidence: Evidence) -> None:
         self._evidence, self._body = evidence, evidence.blank(evidence.sensor)
-        y = held(evidence.readings) - self._body.origin
+        self._y = y = held(evidence.readings) - self._body.origin
         self._usable = evidence.scored[1:] & np.isfinite(evidence.readings[:-1])
         self._rise = self._gathered(np.diff(y))
         self._base = self._gathered(np.array([np.ones(len(y) - 1), -y[:-1]]))
@@ -48,8 +48,9 @@ class Guesser:
         """Nodes that no source moves: one that wanders, and one that swings by itself, as the weather does."""
         node = replace(self._node({}), warm=True, drift=0.1, jitter=0.3)
         yield node
-        y = held(self._evidence.readings)
-        swing = 2 * np.pi * (2 + np.argmax(np.abs(np.fft.rfft(np.diff(y)))[2:])) / len(y)
+        size = 4 * len(self._y)
+        spectrum = np.abs(np.fft.rfft(self._rise - self._rise.mean(), size))
+        swing = 2 * np.pi * (1 + np.argmax(spectrum[1:])) / size
         if swing < 0.5:
             rate = min(5 * swing, 0.9)
             body = node.body.having(loss=0.3, bias=0.0, lag1=rate, lag2=swing**2 / rate)
@@ -64,9 +65,8 @@ class Guesser:
             chosen: dict[str, _Option] = {}
             left = self._left(chosen)
             while len(chosen) < min(MOST_PATHS, len(self._evidence.sources)):
-                choices = [*FAMILIES[0], *(FAMILIES[1] if chosen else [])]
                 found = {
-                    name: self._best(name, choices if chosen else family, chosen)
+                    name: self._best(name, self._plain(name) if chosen else family, chosen)
                     for name in self._evidence.sources
                     if name not in chosen and (chosen or name in firsts)
                 }
@@ -76,15 +76,22 @@ class Guesser:
                 left, chosen[name] = found[name]
             for name in list(chosen) if len(chosen) > 1 else ():  # each again, now that the others are known
                 others = {key: it for key, it in chosen.items() if key != name}
-                chosen[name] = self._best(name, [*FAMILIES[0], *(family if family[0].lags else FAMILIES[1])], others)[1]
+                chosen[name] = self._best(name, self._plain(name) + family * (name in actuators), others)[1]
             if chosen:
                 yield self._node(chosen)
 
     def path(self, node: Node, source: str) -> Part:
         """The likeliest path from a source, beside a node's others."""
         others = {name: self._option(name, it, it.delay) for name, it in node.paths.items() if name != source}
-        found = self._best(source, [*FAMILIES[0], *FAMILIES[1]], others)[1]
+        found = self._best(source, self._plain(source), others)[1]
         return self._node({**others, source: found}).parts[source]
+
+    def _plain(self, source: str) -> list[Part]:
+        """At most one lag. What is measured may also act as a fan does, in proportion to the rise since the start."""
+        plain, rise = [*FAMILIES[0], *FAMILIES[1]], float(self._y.mean())
+        if source in self._evidence.rig.actuators or abs(rise) < 0.1 * self._body.unit:
+            return plain
+        return plain + [replace(it.having(product=1 / rise), pivot=self._body.origin + rise) for it in plain[:3]]
 
     def _best(self, source: str, family: list[Part], others: dict[str, _Option]) -> tuple[float, _Option]:
         """The lags and dead time that leave the least squares, and those squares."""
@@ -114,8 +121,9 @@ class Guesser:
         if lags.rings:
             below = np.array([1, rates[1] - 2, 1 - rates[1]]) + above
         out = lfilter(above, below, drive)
+        out *= 1 + lags.values.get("product", 0.0) * (self._y[:-1] + self._body.origin - lags.pivot)
         columns = np.array([out, drive - out] if "zero" in lags.values else [out])
-        return _Option(replace(blank, values=lags.values, rings=lags.rings, delay=delay), self._gathered(columns))
+        return _Option(replace(lags, origin=blank.origin, unit=blank.unit, delay=delay), self._gathered(columns))
 
     def _columns(self, options: dict[str, _Option]) -> Floats:
         return np.vstack([self._base, *(it.columns for it in options.values())])

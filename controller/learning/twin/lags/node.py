@@ -77,10 +77,10 @@ class Node:
         return sum(abs(path.values["gain"]) for path in self.paths.values())
 
     @property
-    def form(self) -> tuple[object, ...]:
+    def form(self) -> frozenset[object]:
         """Equal for nodes that differ only in what is fitted."""
-        parts = ((name, *sorted(it.values), it.delay, it.rings) for name, it in self.parts.items())
-        return self.warm, frozenset(parts)
+        pieces = ((name, key) for name, it in self.parts.items() for key in (*it.values, it.delay, "rings" * it.rings))
+        return frozenset((self.warm, *pieces))
 
     def changed(self, name: str, part: Part | None) -> "Node":
         """With that part put in, or taken out."""

@@ -1,5 +1,6 @@
 """Which form a node should have: a greedy search, one change at a time, from the best of a few guesses."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,7 +12,8 @@ from qloop.controller.learning.twin.lags.guess import DELAYS, MOST_PATHS, Guesse
 from qloop.controller.learning.twin.lags.node import Node, Part
 
 MOST_LAGS = 2  # on a path and after the body together; with the body and the load, a single loop has four states
-BUDGET = 24  # forms tried, for each path
+MUCH_BETTER = 40.0  # in score: enough to uncover an effect that a cruder form hid
+BUDGET = 60  # forms tried, for each path
 PIECES = 5  # of a bent loss
 SHARES = (0.12, 0.3, 0.5, 0.75)  # of an actuator's range: the knots of its curve, closer where valves bend most
 MOST_LEVELS = 9  # an actuator with more has its knots at SHARES
@@ -19,7 +21,15 @@ MOST_LEVELS = 9  # an actuator with more has its knots at SHARES
 
 def best_start(evidence: Evidence, guesser: Guesser, known: list[Trial]) -> Trial:
     """The best of some known nodes and of fresh guesses, at rest or warm."""
-    starts = [*known, *(Trial(replace(it, warm=True)) for it in guesser.nodes())]
+    warm = (
+        known[0].node.warm if known else bool(np.any(evidence.record.outputs[0] != [*evidence.rig.spec.safe.values()]))
+    )
+    guesses = list(guesser.nodes())
+    starts = [
+        *known,
+        *(Trial(replace(it, warm=warm)) for it in guesses),
+        *(Trial(replace(it, warm=not warm)) for it in guesses[1:2]),
+    ]
     best = starts[0]
     for start in starts:
         trial = Problem(evidence, start.node, start.anchor).solve(tune=True, rival=best.score)
@@ -29,16 +39,20 @@ def best_start(evidence: Evidence, guesser: Guesser, known: list[Trial]) -> Tria
 
 
 def improve(evidence: Evidence, guesser: Guesser, best: Trial) -> Trial:
-    """Go through the changes, taking each that helps, until none does."""
+    """Try every change and take the best, until none helps. One that has failed waits until the fit is much better."""
     seen, budget = {best.node.form}, BUDGET * max(len(best.node.paths), 1)
+    failed: dict[frozenset[object], float] = {}  # each change, and the score to which it was tried
     while len(seen) < budget:
-        rivals = []
+        winner = best
         for node in _neighbours(evidence, guesser, best.node):
-            if node.form not in seen:
+            change = node.form ^ best.node.form
+            if node.form not in seen and failed.get(change, math.inf) > best.score + MUCH_BETTER:
                 seen.add(node.form)
-                rivals.append(Problem(evidence, node, best.anchor).solve(rival=best.score))
-        winner = min(rivals, key=lambda it: it.score, default=best)
-        if winner.score >= best.score:
+                trial = Problem(evidence, node, best.anchor).solve(rival=best.score)
+                winner = min(winner, trial, key=lambda it: it.score)
+                if trial.score > best.score:
+                    failed[change] = best.score
+        if winner is best:
             break
         best = _tuned(evidence, winner)
     return best
