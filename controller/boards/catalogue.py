@@ -68,22 +68,16 @@ _MEGA = _arduino(
     [2, 3, *_run(10, 13), *_run(18, 21), *_run(50, 53), *_run(62, 69)],
 )  # fmt: skip
 _LEONARDO = _arduino(
-    "a Leonardo", "__AVR_ATmega32U4__", 23, _run(18, 23), [*_TILDES, 13], [0, 1, 2, 3, *_run(7, 11), 14, 15, 16]
-)
-_LEONARDO_ANALOG = [*_run(18, 23), 4, 6, 8, 9, 10, 12]
+    "a Leonardo", "__AVR_ATmega32U4__", 23, [*_run(18, 23), 4, 6, 8, 9, 10, 12], [*_TILDES, 13],
+    [*_run(0, 3), *_run(7, 11), 14, 15, 16],
+)  # fmt: skip
 _ESP32 = [0, 2, 4, 5, *_run(12, 19), 21, 22, 23, 25, 26, 27, 32, 33]  # 6 to 11 are the flash memory's
 _ESP8266 = [0, 2, 4, 5, 12, 13, 14, 15]
 
 BOARDS = {
     "uno": _UNO,
     "mega": _with_timer1(_MEGA, 11, 12),
-    "leonardo": replace(
-        _with_timer1(_LEONARDO, 9, 10),
-        names={**_LEONARDO.names, **_names("A", _LEONARDO_ANALOG)},
-        serial=(),  # its link is USB
-        output=_run(0, 23),
-        analog=_LEONARDO_ANALOG,
-    ),
+    "leonardo": replace(_with_timer1(_LEONARDO, 9, 10), serial=(), output=_run(0, 23)),  # its link is USB
     # These interrupts are the ones that both the Minima and the WiFi have, each with a channel to itself.
     "r4": _arduino("an Uno R4", "ARDUINO_ARCH_RENESAS_UNO", 19, _run(14, 19), _TILDES, [2, 3, 8, 15, 16, 17]),
     "zero": _arduino("a Zero", "ARDUINO_SAMD_ZERO", 19, _run(14, 19), _run(3, 6) + _run(8, 13), [2, 3, *_run(5, 13)]),

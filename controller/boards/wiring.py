@@ -68,7 +68,9 @@ class Wiring:
         for wire, use in self._uses:
             if (pin := board.number(use.pin)) not in board.able(use.need):
                 known = pin in board.able("input") or pin in board.analog
-                lack = "is the serial line's" if pin in board.serial else _LACKS[use.need] if known else "is not free"
+                lack = (
+                    "is the serial line's" if pin in board.serial else _LACKS[use.need] if known else "is not available"
+                )
                 cure = f"use {_listed(board, board.able(use.need), use.need == 'analog')}"
                 if use.need == "pwm" and wire.part and wire.part.kind == "Pwm":
                     cure += ", or for a relay or an SSR add window = 2"
