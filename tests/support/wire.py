@@ -44,7 +44,7 @@ def odometer(**overrides):
     table = {
         "name": "odometer",
         "period": 1.0,
-        "cost": "speed",
+        "cost": "speed + 0 * distance * clock",  # a false reading stops control only if the task needs the sensor
         "sim": {"plant": f"{__file__}:Odometer"},
         "sensors": {name: {"range": [0, 1000], "max_jump": 50} for name in ("distance", "clock")},
         "actuators": {"speed": {"levels": [0, 1, 2], "safe": 0}},

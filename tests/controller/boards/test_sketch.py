@@ -192,7 +192,7 @@ def test_main_py_under_micropython(tmp_path):
         ({"actuators.Q1.pin": 5}, "Q2 is on pin 5 too"),
         ({"sensors.T1.full_scale": None}, "sensors.T1.full_scale"),
         ({"sensors.T1.full_scale": [1, 1]}, "two different values"),
-        ({"sensors.T1.limit.max": 1e300}, "too large"),
+        ({"sensors.T1.full_scale": [0, 1e300]}, "too large"),
         ({"actuators.Q1.full_scale": [0, 80]}, "beyond full_scale"),
         ({"actuators.Q1.full_scale": None, "actuators.Q1.unit": "W"}, "actuators.Q1.full_scale"),
         ({"actuators.Q1.signal": "digital"}, "two levels"),
