@@ -61,7 +61,7 @@ def test_the_check_for_wrong_transitions_sees_one():
     assert wrong_transitions(log) > 0
 
 
-@pytest.mark.parametrize("value", [-127, 8500])
+@pytest.mark.parametrize("value", [-1270, 8500])  # a DS18B20's fault codes, on the odometer's scale
 def test_a_stuck_sensor_ends_in_a_trip_with_safe_outputs(value):
     rig = odometer()
     with virtual_board(rig, stepped=True, faults={"stuck": value, "after": 30}) as board:
