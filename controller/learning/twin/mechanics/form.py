@@ -105,7 +105,7 @@ class Form:
 
     def friction(self, j: int) -> list[str]:
         """The weights of joint j's terms that hold the sign of a speed."""
-        return [f"_c{j}_{i}" for i, term in enumerate(self.terms[j]) if _rubs(term) is not None]
+        return [f"_c{j}_{i}" for i, term in enumerate(self.terms[j]) if rubs(term) is not None]
 
     def step(self) -> Iterator[Assignment]:
         """Leaves the next positions in `_p` and the next speeds in `_n`."""
@@ -162,7 +162,7 @@ class Form:
     def _rub(self, h: float) -> Iterator[Assignment]:
         """Coulomb friction: `_s` is the sign of the speed, or as much of it as brings the joint to rest."""
         for k in range(len(self.joints)):
-            rubbed = [j for j, terms in enumerate(self.terms) if any(_rubs(term) == k for term in terms)]
+            rubbed = [j for j, terms in enumerate(self.terms) if any(rubs(term) == k for term in terms)]
             if rubbed:
                 grip = f"abs({self._sum(k, k)}) + 1e-30"
                 yield f"_s{k}", f"min(1, max(-1, (_n{k} / {h!r} + _a{k}) / ({grip})))"
@@ -173,11 +173,11 @@ class Form:
         products = [
             " * ".join((f"_c{j}_{i}", *(term if sign is None else term[:-1])))
             for i, term in enumerate(self.terms[j])
-            if _rubs(term) == sign
+            if rubs(term) == sign
         ]
         return f"({' + '.join(products) or 0}) / _inertia"
 
 
-def _rubs(term: Term) -> int | None:
+def rubs(term: Term) -> int | None:
     """The joint whose dry friction a term is."""
     return int(term[-1][2:]) if term and term[-1][:-1] == "_s" else None

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import convolve1d
 
-from qloop.controller.learning.twin.mechanics.form import Form, Term
+from qloop.controller.learning.twin.mechanics.form import Form, Term, rubs
 from qloop.controller.learning.twin.mechanics.motion import Motion
 from qloop.controller.learning.twin.mechanics.stepwise import Sparse, select
 from qloop.controller.rig.expression import Expression
@@ -117,7 +117,9 @@ class _Problem:
             if rows.sum() < FEWEST_ROWS:
                 return None
             evidence = min(MOST_EVIDENCE, 2 * rows.sum() / (self.width + 1))
-            fits.append(select(columns[rows], self.targets[rows, j], prices, evidence))
+            # Joints often move in step, and then their friction looks alike. A joint's own is the likelier.
+            foreign = np.array([rubs(term) not in (None, j) for term in candidates])
+            fits.append(select(columns[rows], self.targets[rows, j], prices + PRICE * foreign, evidence))
             sizes.append(np.abs(self.targets[rows, j]).mean() + 1e-300)
         weights = {f"_c{j}_{i}": float(it) for j, fit in enumerate(fits) for i, it in enumerate(fit.weights)}
         others = {name: value for name, value in form.parameters.items() if not name[2].isdigit()}
