@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from qloop.controller.kernels.jit import portable
 from qloop.controller.kernels.native import Routine, compiled, run
+from qloop.controller.kernels.reference import by_reference
 from qloop.controller.model.twin import Twin
 from qloop.controller.policy.decide import Choice
 from qloop.controller.policy.grid import Ints
@@ -24,6 +25,7 @@ FEW = 9  # actions: with more, trying every pair of them would take too long
 HALVINGS = 3  # of the gap between levels, for an actuator with a range; the regulator does what is finer
 
 
+@by_reference
 class Rollout(NamedTuple):
     """A table as kernels take it."""
 

@@ -86,8 +86,8 @@ def _challengers(
         twin = form.fit(holdout.log, start, anchor)
         if twin and (like := form.refit(holdout.rest, twin, anchor)):
             yield _Challenger(twin, holdout.mark(like))
-            if twin.facts.get("conclusive"):  # it explains the log by what no other form has
-                return
+        if name == "mechanics" and mechanics.has_no_rival(holdout.log, twin):
+            return
 
 
 def _earned(holdout: Holdout, challenger: _Challenger, incumbent: Twin, held: Marks) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from qloop.controller.learning.twin.explore import Explorer, Phase, Policy
 from qloop.controller.learning.twin.mechanics.form import Form
-from qloop.controller.learning.twin.mechanics.joints import BRISK, Joint, require_few_joints
+from qloop.controller.learning.twin.mechanics.joints import BRISK, PATIENCE, Joint, motorised, require_few_joints
 from qloop.controller.learning.twin.mechanics.shake import Shaker
 from qloop.controller.model.twin import Twin
 from qloop.controller.rig.actions import Values
@@ -14,7 +14,6 @@ from qloop.controller.rig.schema import Rig
 from qloop.controller.store.rows import Log, Step
 
 LENGTH = 240  # steps over which the random outputs die away, once there is a policy
-PATIENCE = 240  # steps of random outputs, after which a continuing device with no twin is explored as a process
 HOLD = 4  # periods for which a random output lasts on average: enough to stand out from an encoder's rounding
 BOLDNESS = 0.4  # the share of outputs that are random at first
 
@@ -31,9 +30,8 @@ class MechanismExplorer(Explorer):
         super().__init__(rig, seed)
         self._dice = random.Random(f"mechanism {seed}")
         limited = any(it.limit for it in rig.sensors.values())
-        motors = all(it.levels[0] < it.safe < it.levels[-1] for it in rig.actuators.values())
         brisk = rig.learning.band is None and bool(rig.period <= BRISK or rig.environment)
-        self._likely = brisk and (motors or not limited)
+        self._likely = brisk and (motorised(rig) or not limited)
         self._shaker = Shaker(rig, self._dice) if limited else None
         self._blind = self._guided = 0  # steps with no policy, and with one
         self._active = self._likely

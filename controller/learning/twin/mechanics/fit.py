@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from qloop.controller.learning.twin.mechanics.equations import Noises, make_twin
 from qloop.controller.learning.twin.mechanics.form import Form
-from qloop.controller.learning.twin.mechanics.joints import MOST_JOINTS, modelled_joints
+from qloop.controller.learning.twin.mechanics.joints import BRISK, MOST_JOINTS, PATIENCE, modelled_joints, motorised
 from qloop.controller.learning.twin.mechanics.motion import Motion
 from qloop.controller.learning.twin.mechanics.refine import refine, reweighed
 from qloop.controller.learning.twin.mechanics.regression import FEWEST_ROWS, regress
@@ -24,6 +24,18 @@ def fit(log: Log, incumbent: Twin | None = None, prior: Twin | None = None) -> T
     form, noises = refine(found.form, motion, Noises.guess(motion, found.errors))
     twin = make_twin(form, motion, noises)
     return replace(twin, facts={**twin.facts, "conclusive": found.unexplained < CONCLUSIVE and form.swings})
+
+
+def has_no_rival(log: Log, twin: Twin | None) -> bool:
+    """Whether no other form should be tried, given what `fit` found.
+
+    The first small moves of a mechanism suit a linear model, which would then mislead the sensor check.
+    """
+    rig = log.rig
+    expected = rig.environment or (
+        rig.period <= BRISK and (motorised(rig) or any(it.wrap for it in rig.sensors.values()))
+    )
+    return bool((twin and twin.facts["conclusive"]) or (expected and len(log) < PATIENCE))
 
 
 def refit(log: Log, twin: Twin, prior: Twin | None = None) -> Twin | None:

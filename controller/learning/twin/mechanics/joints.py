@@ -13,6 +13,7 @@ from qloop.drivers.errors import InputError
 
 MOST_JOINTS = 2  # the table of V has two axes for each, and six are too many
 BRISK = 0.1  # seconds: only a mechanism needs so short a period, and a few of them at full drive harm nothing else
+PATIENCE = 240  # steps, after which a device that has shown no mechanics is taken to be a process
 TURNS = (math.tau, 360.0)  # radians and degrees
 OFF_CIRCLE = 0.05  # how far noise may take a cosine and a sine from the unit circle
 UNLIKE_SPEED = 0.3  # the share of a position's steps that a sensor may leave unexplained, and still be its speed
@@ -45,6 +46,11 @@ class Joint:
         position = shown[0] if len(shown) == 1 else np.arctan2(shown[1], shown[0])
         position = np.nan_to_num(position)  # a false reading is in no transition
         return np.unwrap(position, period=self.turn) if self.wraps else position
+
+
+def motorised(rig: Rig) -> bool:
+    """Whether every actuator drives both ways."""
+    return all(it.levels[0] < it.safe < it.levels[-1] for it in rig.actuators.values())
 
 
 def find_joints(log: Log) -> list[Joint]:

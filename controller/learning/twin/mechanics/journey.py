@@ -18,7 +18,7 @@ from qloop.controller.policy.value_table import ValueTable
 from qloop.controller.rig.actions import Actions
 from qloop.controller.store.rows import FALSE_READING, FIRST, Floats, Log
 
-STARTS = 3  # of the latest episodes
+STARTS = 2  # of the latest episodes
 SAMPLES = 200  # positions at which the forces and the cost are looked at
 CROSSINGS = 6  # the horizon, in times that the slowest joint takes to cross its range
 SHORTEST = 100  # periods of horizon
