@@ -80,7 +80,7 @@ class Bank:
 
     def __init__(self, rig: Rig, names: Sequence[str]) -> None:
         self.drives = [Drive(actuator, rig.period) for actuator in rig.actuators.values()]
-        self.indices = [list(rig.sensors).index(name) for name in names]
+        self._indices = [list(rig.sensors).index(name) for name in names]
         self._sensors = [rig.sensors[name] for name in names]
         self.spans = np.array([sensor.span for sensor in self._sensors])
         sensors, actuators, candidates = len(names), len(self.drives), len(_SHAPE)
@@ -98,7 +98,9 @@ class Bank:
         self._quantum = np.full(sensors, math.inf)
         self.peaks = np.zeros((sensors, actuators))  # how far a period at full effort moves a reading; 0 until clear
         self.signs = np.zeros((sensors, actuators))  # of those
+        self._witnesses = np.zeros((sensors, actuators), int)  # the candidates that they come from
         self.noise = np.zeros(sensors)  # the standard deviation of what the best candidate misses, in the sensor's unit
+        self.still = np.zeros(sensors, int)  # periods since each reading last changed at all
         self.readings, self._level = np.zeros(sensors), np.zeros(sensors)
         self.restart()
 
@@ -117,11 +119,12 @@ class Bank:
 
     def add(self, readings: Sequence[float], outputs: Values) -> None:
         """Take a tick's readings, of all the rig's sensors, and the outputs of the period before it."""
-        now = np.array([readings[i] for i in self.indices])
+        now = np.array([readings[i] for i in self._indices])
         now = np.where(np.isfinite(now), now, self.readings)
         if self._age:
             moves = [it.around(move) for it, move in zip(self._sensors, now - self.readings, strict=True)] / self.spans
             self._level += moves
+            self.still = (self.still + 1) * (moves == 0)
             self._moves.append(moves)
             self._quantum = np.where(moves != 0, np.minimum(self._quantum, np.abs(moves)), self._quantum)
             self._minor += (1 - _KEPT[0]) * (self.efforts(outputs) - self._minor)
@@ -136,9 +139,10 @@ class Bank:
         self._moments = kept * self._moments + row[:, :, None] * self._level
         self._squares = kept * self._squares + self._level**2
         self._weight = kept * self._weight + 1
-        if self.count >= self._due:  # one more reading changes little once there are many
+        freedom = self._weight - len(self.drives) - OWN - 2  # a candidate's lags count as two more parameters
+        if freedom >= 1 and self.count >= self._due:  # one more reading changes little once there are many
             self._due = self.count + 1 + min(self._age // 16, 4)
-            self._solve()
+            self._solve(freedom)
 
     def efforts(self, outputs: Sequence[float]) -> Floats:
         return np.array([drive.effort(output) for drive, output in zip(self.drives, outputs, strict=True)])
@@ -181,6 +185,14 @@ class Bank:
         smallest = [drive.least for drive in self.drives] * ~self.signs.any(axis=0)
         return np.column_stack([-np.maximum(least, smallest), np.maximum(most, smallest)])
 
+    def ease(self, outputs: Sequence[float], low: Floats, high: Floats) -> list[float]:
+        """The outputs, each eased off as far as `room` asks."""
+        eased = []
+        for drive, output, (least, most) in zip(self.drives, outputs, self.room(low, high).tolist(), strict=True):
+            effort = drive.effort(output)
+            eased.append(output if least <= effort <= most else drive.output(min(max(effort, least), most)))
+        return eased
+
     def _coasting(self, candidates: NDArray[np.intp], sensors: NDArray[np.intp]) -> Floats:
         """By pair of a candidate and a sensor, and by horizon: the change to come if all is safe from now on."""
         shape, since = _SHAPE[candidates, None], _SINCE[candidates]
@@ -198,32 +210,38 @@ class Bank:
             return np.zeros(len(self.spans))
         return np.asarray(np.median(np.abs(np.diff(self._moves, axis=0)), axis=0) / (0.6745 * math.sqrt(6)))
 
-    def _solve(self) -> None:
-        actuators, each = len(self.drives), np.arange(len(self._best))
+    def _solve(self, freedom: float) -> None:
+        actuators = len(self.drives)
         inverse = np.linalg.inv(self._gram + RIDGE * np.eye(actuators + OWN))
         self._fit = inverse @ self._moments
         misfit = self._squares - (self._fit * self._moments).sum(axis=1)
         self._best, least = misfit.argmin(axis=0), misfit.min(axis=0)
         rounding = (self.steps / self.spans / 2) ** 2  # which can be out by half a step for many periods on end
-        freedom = max(self._weight - actuators - OWN - 2, 1.0)
-        variance = np.maximum(least / freedom, rounding)
+        variance, white = np.maximum(least / freedom, rounding), np.maximum(self._jitter() ** 2, rounding)
         self.noise, self._plausible = np.sqrt(variance) * self.spans, misfit <= least + CLEAR**2 * variance
-        gains = self._fit[:, :actuators]
-        explained = gains**2 / np.einsum("cii->ci", inverse)[:, :actuators, None]  # the misfit that each gain removes
-        self._gains = np.where(explained > CLEAR**2 * variance, gains, 0.0)
+        gains, doubt = self._fit[:, :actuators], np.einsum("cii->ci", inverse)[:, :actuators, None]
+        self._gains = np.where(gains**2 > CLEAR**2 * doubt * variance, gains, 0.0)
         # A likelihood-ratio test: an actuator has answered if no candidate does nearly as well without it.
         # Where the misfit is more than noise it is smooth, and many readings are worth only a few independent ones.
-        without = (misfit[:, None] + explained).min(axis=0)
-        white = np.maximum(self._jitter() ** 2, rounding)
+        without = (misfit[:, None] + gains**2 / doubt).min(axis=0)
         independent = np.minimum(FEWEST + freedom * white / variance, freedom)
         answered = (without > least * np.exp(CLEAR**2 / independent)) & (without > least + CLEAR**2 * rounding)
-        best = self._gains[self._best, :, each]
-        disputed = (self._plausible[:, None] & (self._gains * best.T < 0)).any(axis=0)
-        clear = ((answered | (self.signs.T != 0)) & ~disputed).T & (best != 0)
-        self.peaks = np.where(clear, best * (_PULSE[self._best].max(axis=1) * self.spans)[:, None], self.peaks)
-        self.signs = np.sign(self.peaks)
+        self._believe(answered.T, gains, np.sqrt(doubt * variance))
         if not self.signs.any() and np.any(variance > CLEAR * white) and self._at_rest(np.sqrt(white)):
             self._forget()  # the device's own movement is over, and what no candidate could follow would only mislead
+
+    def _believe(self, answered: NDArray[np.bool_], gains: Floats, errors: Floats) -> None:
+        """Set `peaks`. One stands while its actuator rests, but not once its own candidate has ruled it out."""
+        sensor, actuator = np.indices(self.peaks.shape)
+        scale = _PULSE.max(axis=1)[:, None, None] * self.spans
+        best = self._gains[self._best[sensor], actuator, sensor]
+        disputed = (self._plausible[:, None] & (self._gains * best.T < 0)).any(axis=0).T
+        clear = answered & ~disputed & (best != 0)
+        self._witnesses = np.where(clear, self._best[sensor], self._witnesses)
+        peaks, errors = ((it * scale)[self._witnesses, actuator, sensor] for it in (gains, errors))
+        refuted = self.signs * peaks + CLEAR * errors < np.abs(self.peaks) / 2
+        self.peaks = np.where(clear, peaks, self.peaks * ~refuted)
+        self.signs = np.sign(self.peaks)
 
     def _at_rest(self, noise: Floats) -> bool:
         levels = np.cumsum(list(self._moves)[-QUIET:], axis=0)

@@ -92,17 +92,17 @@ class Debt:
             self._try = max(room / 2 / TRIES, 1.5 * self._visible)
             self._left, self._tries = max(room / 2, self._try), 0
             self._rest, self._rested = round(REST + 2 * bank.response_time), 0
-        self._rises = np.where(rises * self._rises > 0, self._rises, rises)
+        self._rises = np.where((rises * self._rises < 0) | (self._rises == 0), rises, self._rises)  # news of a sign
         self._lowest, self._last = min(self._lowest, reading), reading
         if self._left <= 0:
             self._rested_from = self._rested_from if self._rested else reading
             self._rested += 1
             if self._tries < TRIES and self._rested > self._rest << self._tries:
-                # A try must also make up for what the reading would fall by before it could answer.
+                # A try should make up for what the reading would fall by before it could answer. But the rise may
+                # be overrated and the fall false, so its dose is kept near one that grows towards a burst.
                 fall = max(self._rested_from - reading, 0.0) * self._rest / self._rested
-                # And its dose grows towards a burst, in case the rise was overrated.
-                dose = BURST / 2 ** (TRIES - self._tries)
-                self._left = max(self._try + fall, dose * self._rises.max())
+                rise = self._rises.max() * BURST / 2 ** (TRIES - self._tries)
+                self._left = max(self._try, rise, min(self._try + fall, 2 * rise))
                 self._tries, self._rested = self._tries + 1, 0
         return self._rises * (self._left <= 0)
 
@@ -149,7 +149,6 @@ class FirstContact:
         checked = np.flatnonzero(~self._exempt).tolist()
         self._debts = [Debt(self._bank, i, 2 * end - 1, self._limits[end, i]) for i in checked for end in (0, 1)]
         self._movement = Movement(len(watched))
-        self._last = self._bank.readings
         self._unseen = np.zeros_like(self._bank.peaks)  # the doses since each reading last changed at all
         self._waited = 0
         self.ends = [(drive.safe, drive.safe) for drive in self._bank.drives]  # the outputs allowed, by actuator
@@ -195,8 +194,7 @@ class FirstContact:
     def _ration(self, efforts: Floats, past: bool) -> tuple[Floats, str | None]:
         """The most effort that each actuator has earned, and the reason to trip if a sensor has never answered."""
         bank, most, silence = self._bank, np.zeros(len(efforts)), None
-        self._unseen = (self._unseen + np.abs(efforts)) * (bank.readings == self._last)[:, None]
-        self._last = bank.readings
+        self._unseen = (self._unseen + np.abs(efforts)) * (bank.still > 0)[:, None]
         self._movement.add(bank.readings)
         beyond_noise = np.maximum([self._movement.ever, self._movement.lately] - 2 * bank.noise, 0.0) / bank.spans
         ever, lately = np.where(self._exempt, 1.0, beyond_noise)

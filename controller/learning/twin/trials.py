@@ -1,0 +1,82 @@
+"""Trials: one actuator at a time is held at an output of its own, which tells actuators and levels apart."""
+
+import random
+from dataclasses import dataclass
+
+import numpy as np
+
+from qloop.controller.learning.twin.band import Band, within
+from qloop.controller.rig.actions import Values
+from qloop.controller.rig.schema import Rig
+from qloop.controller.safety.first_contact import DOUBLING, LISTEN
+
+LONGEST = 64  # periods of a pulse, of its wait to be let through, and of a reading that stands still unquestioned
+
+
+@dataclass
+class Trial:
+    actuator: int
+    output: float
+    left: int  # periods
+    blind: bool = False  # a pulse to an actuator that has not answered
+    inside: bool = False  # it began with the readings in the band
+    patience: int = LONGEST  # periods for which it may still wait to be let through
+
+
+class Trials:
+    """An actuator that has not answered gets pulses that double, and any other random outputs."""
+
+    def __init__(self, rig: Rig, band: Band, dice: random.Random) -> None:
+        self._actuators, self._band, self._bank, self._dice = list(rig.actuators.values()), band, band.bank, dice
+        self.doses = np.zeros(len(self._actuators))  # given with no model to go by, in periods of full drive
+        self.trial: Trial | None = None
+        self._rest, self._turn = LISTEN, 0
+
+    def hold(self, least: float, most: float) -> int:
+        """A random number of response times, in periods. Lags that are too quick to see count as two."""
+        return max(1, round(self._dice.uniform(least, most) * (self._bank.response_time + 2)))
+
+    def put_in(self, outputs: list[float], boldness: float, guided: bool) -> None:
+        """Put the trial that is due, if any, in the outputs. Trials grow rarer as `boldness` falls from 1."""
+        band, bank = self._band, self._bank
+        if self.trial is None and self._rest <= 0:
+            self.trial, self._turn = self._next(*divmod(self._turn, len(outputs)), guided), self._turn + 1
+        self._rest -= 1
+        if (trial := self.trial) is None:
+            return
+        j, tried = trial.actuator, outputs.copy()
+        tried[j] = trial.output
+        if trial.blind:
+            over = bank.signs[:, j].any() or (trial.inside and not within(bank.readings, band.outer))
+        else:
+            over = (guided or trial.inside) and not within(bank.outcome(bank.efforts(tried)), band.inner)
+        if trial.left > 0 and not over:
+            outputs[j] = bank.ease(tried, *band.from_here(band.inner))[j]
+        elif trial.blind:  # wait for the answer, the longer the more there is to answer
+            self.trial, self._rest = None, DOUBLING - 2 + min(round(self.doses[j]), LONGEST)
+        else:
+            self.trial, self._rest = None, self.hold(0.5 / boldness, 2.5 / boldness)
+
+    def applied(self, outputs: Values, guided: bool) -> None:
+        efforts, trial = np.abs(self._bank.efforts(outputs)), self.trial
+        if not guided:
+            self.doses += efforts
+        elif trial and trial.blind:
+            self.doses[trial.actuator] += efforts[trial.actuator]
+        if trial and trial.blind and trial.patience and not efforts[trial.actuator]:
+            trial.patience -= 1
+        elif trial:
+            trial.left, trial.patience = trial.left - 1, 0
+
+    def _next(self, rounds: int, j: int, guided: bool) -> Trial:
+        actuator, drive = self._actuators[j], self._bank.drives[j]
+        inside = within(self._bank.readings, self._band.outer)
+        if not self._bank.signs[:, j].any() and self.doses[j] < 2 * LONGEST:
+            dose = max(float(self.doses[j]), drive.least * drive.hold)
+            sides = [end for end in drive.ends if end] or [0.0]
+            output = drive.output(np.sign(sides[rounds % len(sides)]).item() * dose / drive.hold)
+            periods = max(drive.hold, round(dose / (abs(drive.effort(output)) or 1.0)))
+            return Trial(j, output, min(periods, LONGEST), True, inside)
+        output = self._dice.uniform(*actuator.range) if actuator.range else self._dice.choice(actuator.levels)
+        # On the way to the band a trial is a pause, without which a first twin could not tell drive from drift.
+        return Trial(j, output if inside or guided else drive.safe, max(self.hold(0.5, 2.0), drive.hold), False, inside)

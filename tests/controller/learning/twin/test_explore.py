@@ -1,0 +1,138 @@
+"""The explorer on its own, with a plain PI controller where it needs a policy."""
+
+import json
+
+import numpy as np
+import pytest
+from support.contact import FIVE, Lags, meet, rig_of
+
+from qloop.controller.learning.twin.explore import Explorer
+from qloop.controller.rig.schema import Rig
+from qloop.controller.safety.first_contact import FirstContact
+from qloop.controller.store.rows import FIRST, LINKED, Log, Step
+
+RANGE = {"range": [0, 100], "safe": 0}
+
+
+def controller(actuators=1, gain=10.0):
+    """Drives every actuator alike."""
+    integral = 0.0
+
+    def policy(values, shift):
+        nonlocal integral
+        error = gain * (values[1] + shift[0] - values[0])
+        if 0 < error + integral < 100:
+            integral += error / 25
+        return (min(max(error + integral, 0.0), 100.0),) * actuators
+
+    return policy
+
+
+def explore(rig, plant, probing, learning=0, policy=None):
+    explorer = Explorer(rig, 0)
+    meet(rig, plant, probing, explorer=explorer)
+    meet(rig, plant, learning, explorer=explorer, policy=policy or controller(len(rig.actuators)))
+    return explorer
+
+
+@pytest.mark.parametrize("cost", ["abs(T - target)", "abs(T / target - 1)", "(T - 45) ** 2"])
+@pytest.mark.parametrize(("gain", "ambient"), [(0.6, 21), (-0.6, 69)])
+def test_with_no_twin_it_finds_the_sign_and_heads_for_the_target(cost, gain, ambient):
+    plant = Lags((gain,), main=60, ambient=ambient)
+    explorer = explore(rig_of(cost=cost), plant, 250)
+    past = np.sign(gain) * (np.array(plant.trace) - 45)
+    assert -1.2 < past.max() < 1.2  # 5% of the way
+    assert (explorer.phase, explorer.remaining) == ("probing", None)
+
+
+def test_the_first_pulse_is_the_smallest_and_the_first_answer_asks_for_a_fit():
+    rig, plant = rig_of(), Lags()
+    explorer = Explorer(rig, 0)
+    while not explorer.wants_fit:
+        meet_one(rig, plant, explorer)
+    assert next(filter(any, plant.outputs)) == (25,)
+    assert len(plant.trace) < 30 and plant.true < 26
+
+
+def meet_one(rig, plant, explorer):
+    values = (plant.read(), 45.0, *(plant.outputs[-1] if plant.outputs else (0.0,)))
+    outputs = explorer.choose(values, -1, None, None)
+    explorer.learn(Step(values), outputs)
+    plant.step(outputs)
+
+
+@pytest.mark.parametrize(("learning", "band"), [({}, 1.2), ({"band": 6.0}, 6.0)])
+def test_excitation_uses_the_band_stays_in_it_and_dies_away(learning, band):
+    plant = Lags()
+    explorer = explore(rig_of(actuators={"heat": RANGE}, learning=learning), plant, 60, 400)
+    errors = np.array(plant.trace) - 45
+    assert errors.max() < band and errors[130:].min() > -1.1 * band and np.ptp(errors[130:]) > band / 2
+    assert (explorer.phase, explorer.remaining) == ("learned", 0)
+    assert np.abs(errors[-50:]).max() < 0.15
+
+
+def test_a_rash_first_policy_is_braked():
+    plant = Lags((1.0,), main=100, minor=10)
+    explore(rig_of(actuators={"heat": RANGE}), plant, 45, 25, lambda values, shift: (100.0,))
+    for _ in range(60):
+        plant.step((0.0,))
+    assert max(plant.trace) < 47
+
+
+def test_a_setpoint_that_wanders_is_explored_over_its_range():
+    plant = Lags()
+    explore(rig_of({"range": [30, 60]}, actuators={"heat": RANGE}), plant, 30, 250)
+    assert min(plant.trace[80:]) < 39 and 51 < max(plant.trace) < 62
+
+
+def test_actuators_that_the_policy_moves_together_are_tried_apart():
+    plant = Lags((0.3, 0.3))
+    explore(rig_of({"range": [30, 60]}, actuators={"a": RANGE, "b": RANGE}), plant, 40, 200)
+    differences = np.diff(plant.outputs[60:])
+    assert differences.min() < -30 and differences.max() > 30
+
+
+def test_a_prior_halves_it():
+    fresh, primed = (explore(rig_of(actuators={"heat": RANGE}), Lags(), probing, 100) for probing in (30, 0))
+    assert primed.remaining + 100 == pytest.approx((fresh.remaining + 100) / 2, rel=0.2)
+
+
+def test_a_reading_that_freezes_above_the_target_still_ends_in_a_trip():
+    class Stuck(Lags):
+        def read(self):
+            return 47.0 if len(self.trace) > 150 else super().read()
+
+    rig = rig_of(limit={"max": 70})
+    assert "T " in meet(rig, Stuck(), 1200, FirstContact(rig), Explorer(rig, 0))
+
+
+def test_it_goes_on_from_where_it_was():
+    rig = rig_of(actuators={"heat": RANGE})
+    first, second = explore(rig, Lags(), 30, 100), Explorer(rig, 0)
+    second.restore(json.loads(json.dumps(first.to_data())))
+    assert (second.phase, second.remaining) == ("learning", first.remaining)
+
+
+@pytest.mark.parametrize(("gain", "hold", "phase"), [(0.6, 10, "learned"), (0.6, 200, "probing"), (0, 10, "probing")])
+def test_a_log_counts_if_the_outputs_kept_moving_and_the_device_answered(gain, hold, phase):
+    rig, plant, rows = rig_of(), Lags((gain,)), []
+    for t in range(400):
+        rows.append([t, LINKED if t else FIRST, 0, 0, plant.read(), 45, 100 * (t // hold % 2)])
+        plant.step(tuple(rows[-1][-1:]))
+    explorer = Explorer(rig, 0)
+    explorer.absorb(Log(rig, np.array(rows, float)))
+    assert explorer.phase == phase
+
+
+def test_a_rig_with_nothing_continuous_to_follow_is_still_driven():
+    table = {"period": 1, "cost": "abs(lamp - on)", "sensors": {"lamp": {"states": 2}}, "actuators": {"heat": FIVE}}
+    explorer, outputs, seen = (
+        Explorer(Rig.model_validate(table | {"setpoints": {"on": {"value": 1}}}), 0),
+        (0.0,),
+        set(),
+    )
+    for _ in range(60):
+        outputs = explorer.choose((0.0, 1.0, *outputs), -1, None, None)
+        explorer.learn(Step(()), outputs)
+        seen.add(outputs)
+    assert {(0,), (100,)} <= seen

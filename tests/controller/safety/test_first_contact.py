@@ -1,0 +1,87 @@
+"""Limits hold before there is a twin, whatever asks for the outputs."""
+
+import itertools
+import random
+import re
+
+import numpy as np
+import pytest
+from support.contact import FIVE, Lags, meet, rig_of
+
+from qloop.controller.safety.first_contact import FirstContact
+
+MAX = {"max": 70}
+RELAY = {"levels": [0, 100], "safe": 0}
+
+
+def at_random(rig):
+    dice = random.Random(0)
+    return lambda: tuple(dice.choice(it.levels) for it in rig.actuators.values())
+
+
+@pytest.mark.parametrize("randomly", [False, True])
+@pytest.mark.parametrize(
+    "plant",
+    [{"gains": (6,), "main": 6, "minor": 1}, {"gains": (1.8,), "delay": 30}, {"gains": (3,), "main": 60, "minor": 25}],
+    ids=["fast", "dead time", "lagging"],
+)
+def test_a_strong_device_is_used_and_stays_inside_its_limit(plant, randomly):
+    rig, plant = rig_of(limit=MAX), Lags(**plant)
+    assert not meet(rig, plant, 250, FirstContact(rig), wish=at_random(rig) if randomly else None)
+    assert 45 < max(plant.trace) < 70
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_motor_of_either_sign_coasts_to_rest_inside_its_limits(sign):
+    rig = rig_of(limit={"min": 20, "max": 80}, actuators={"volts": {"range": [-6, 6], "safe": 0}})
+    plant = Lags((sign * 1.5e6,), main=1e6, minor=10, ambient=68)  # full drive crosses the range in eight periods
+    assert not meet(rig, plant, 200, FirstContact(rig))
+    assert min(plant.trace) > 20 and max(plant.trace) < 80 and np.ptp(plant.trace) > 6
+
+
+@pytest.mark.parametrize(("at", "words"), [(0, "does not answer"), (50, "T (does not answer|has stopped)")])
+@pytest.mark.parametrize("fault", ["off", "frozen"])
+def test_a_dead_sensor_ends_in_a_trip_before_harm_is_done(fault, at, words):
+    rig, plant = rig_of(limit=MAX), Lags((3,), fault=fault, at=at)
+    assert re.search(words, meet(rig, plant, 700, FirstContact(rig)))
+    assert max(plant.trace) < 72
+
+
+def test_a_slow_device_earns_full_drive():
+    rig, plant = rig_of(limit=MAX), Lags(main=1000, minor=20)
+    assert not meet(rig, plant, 700, FirstContact(rig))
+    assert np.mean(plant.outputs[-50:]) > 90
+
+
+@pytest.mark.parametrize(("answer_within", "trips"), [(None, True), (60.0, False)])
+def test_answer_within_buys_a_device_that_needs_it_a_longer_burst(answer_within, trips):
+    class Boiler(Lags):
+        def step(self, outputs):  # it lights only after 20 periods on end
+            self.lit = (getattr(self, "lit", 0) + 1) * (outputs[0] > 0)
+            super().step((outputs[0] * (self.lit > 20),))
+
+    rig = rig_of(limit=MAX, sensor={"answer_within": answer_within})
+    assert bool(meet(rig, Boiler(), 380, FirstContact(rig))) == trips
+
+
+def test_past_a_limit_the_signs_are_found_and_only_the_cure_is_left():
+    rig = rig_of(limit={"max": 30}, actuators={"heat": FIVE, "cool": FIVE})
+    plant, contact = Lags((0.3, -0.3), main=100, ambient=60), FirstContact(rig)
+    assert not meet(rig, plant, 200, contact, wish=at_random(rig))
+    assert max(plant.trace) < 61.5 and plant.true < 54
+    assert contact.ends == [(0, 0), (0, 100)]
+    assert contact.allowed == 0b11111
+
+
+def test_a_least_time_on_is_neither_cut_short_nor_allowed_to_pass_the_limit():
+    rig, plant = rig_of(limit=MAX, actuators={"heat": RELAY | {"min_on": 6}}), Lags((1.2,))
+    assert not meet(rig, plant, 250, FirstContact(rig))
+    spells = [len(list(spell)) for (output,), spell in itertools.groupby(plant.outputs) if output]
+    assert min(spells[:-1]) >= 6 and max(plant.trace) < 70
+
+
+def test_restarts_buy_no_more_drive():
+    rig, plant = rig_of(limit=MAX), Lags((3,), fault="off")
+    contact = FirstContact(rig)
+    trips = [meet(rig, plant, 50, contact) or contact.restart() for _ in range(9)]
+    assert trips[-1] and max(plant.trace) < 70
