@@ -1,4 +1,4 @@
-"""How long the page takes to draw any span of a long run, in Chromium, and whether the drawn outputs have their mean."""
+"""How soon the page draws any span of a long run, in Chromium, and whether outputs are drawn at their mean."""
 
 import argparse
 import shutil

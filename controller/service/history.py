@@ -4,12 +4,13 @@ import math
 import time
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from qloop.controller.results.charts.figure import numbers
 from qloop.controller.store.reader import RunReader
+from qloop.controller.store.span import Clock
 
 STRETCHES = 1000  # about one for each pixel
 MOST_PANELS = 8  # of sensors, and of actuators
@@ -18,15 +19,13 @@ MARKED = {"trip": "trip", "started": "start"}  # events, and their labels
 SLACK = 0.25  # of the span, on each side: what a drag uncovers before its own detail has come
 UNWRITTEN = 1.0  # seconds for which the newest rows may not be on disk
 
-Clock = Literal["wall", "device"]
-
 
 def history(run: Path, clock: Clock, start: float | None, stop: float | None, last: float | None) -> dict[str, Any]:
     """From `start` to `stop`, or the `last` seconds, or all. docs/service.md describes the result."""
     with RunReader(run) as reader:
-        rig, now = reader.rig, time.time() if clock == "wall" else 0.0
-        earliest, latest = reader.extent(clock) or (now, now)
-        now = max(now, latest)
+        rig, extent = reader.rig, reader.extent(clock)
+        now = time.time() if clock == "wall" else extent[1] if extent else 0.0
+        earliest, latest = extent or (now, now)
         start, stop = now - last if last else -math.inf if start is None else start, math.inf if stop is None else stop
         width = max(0.0, min(stop, latest) - max(start, earliest))
         span = reader.span(start - SLACK * width, stop + SLACK * width, STRETCHES, clock)
@@ -45,7 +44,7 @@ def history(run: Path, clock: Clock, start: float | None, stop: float | None, la
     return {
         "clock": clock,
         "earliest": earliest,
-        "latest": latest,
+        "latest": min(latest, now),  # the clock may have been set back
         "now": now,
         "rows": rows,
         "first": first,

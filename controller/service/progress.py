@@ -1,5 +1,6 @@
 """How far learning has come, and how well the policy has been doing."""
 
+import time
 from collections import deque
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +12,7 @@ from qloop.controller.store.rows import Log, Step
 from qloop.controller.store.status import summarise
 
 LATELY = 120  # steps: enough to average the noise out, and few enough to show a change soon
+REST = 50  # a score is kept for so many times as long as it took: finding the edges of a band is slow
 
 
 def has_policy(facts: Mapping[str, Any]) -> bool:
@@ -30,10 +32,16 @@ class Score:
     def __init__(self, rig: Rig) -> None:
         self._rig = rig
         self.steps: deque[Step] = deque(maxlen=LATELY + 1)
+        self._kept: tuple[float, dict[str, Any] | None] = (0.0, None)
 
     def describe(self) -> dict[str, Any] | None:
         """As a stage of a run's progress is, with the number of its `steps`."""
-        rows = [(0.0, it.flags, 0.0, it.cost, *it.values) for it in list(self.steps)]
-        if not rows or not len((log := Log(self._rig, np.array(rows))).transitions):
+        steps = list(self.steps)
+        if not any(it.linked for it in steps[1:]):
             return None
-        return {key: it for key, it in summarise(log).items() if key != "until"} | {"steps": len(log.transitions)}
+        if time.monotonic() >= self._kept[0]:
+            began = time.thread_time()
+            log = Log(self._rig, np.array([(0.0, it.flags, 0.0, it.cost, *it.values) for it in steps]))
+            score = {key: it for key, it in summarise(log).items() if key != "until"} | {"steps": len(log.transitions)}
+            self._kept = time.monotonic() + REST * (time.thread_time() - began), score
+        return self._kept[1]

@@ -3,13 +3,10 @@
 from typing import Any
 
 from qloop.controller.policy.schedules import Schedules
-from qloop.drivers.errors import InputError, suggest
 
 
 def written(schedules: Schedules, name: str, value: float | None) -> dict[str, Any]:
     """A setpoint's schedule as `replace` takes it. With none, one that keeps its `value`, to start from."""
-    if name not in schedules.rig.setpoints:
-        raise InputError(f"unknown setpoint {name!r:.40}; {suggest(name, schedules.rig.setpoints)}")
     follower = schedules.followers.get(name)
     setpoint = follower.setpoint if follower else schedules.rig.setpoints[name]
     keys = setpoint.model_dump(include={"ramp", "repeat", "within", "timezone"})

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -120,7 +119,7 @@ class Service(Closing):
             "clear": lambda: {"cleared": self.supervisor.clear(), **self.status()},
             "schedule": schedule,
             "written": lambda name: written(schedules, name, self.supervisor.setpoints.get(name)),
-            "preview": partial(preview, schedules),
+            "preview": lambda **parts: preview(schedules, **parts) | {"rows": self.supervisor.store.count},
             "forecast": Lookout(self.supervisor).forecast,
             "complain": complain,
         }

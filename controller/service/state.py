@@ -4,6 +4,8 @@ import math
 import time
 from typing import Any
 
+import numpy as np
+
 from qloop.controller.rig.schema import Rig
 from qloop.controller.service.journal import Journal
 from qloop.controller.service.progress import LATELY, has_policy, remaining
@@ -30,6 +32,7 @@ def describe_rig(rig: Rig) -> dict[str, Any]:
                 name,
                 discrete=it.discrete,
                 goal=rig.tracked.get(name),
+                band=_fixed_band(rig, name),
                 limit=it.limit and it.limit.model_dump(exclude_none=True),
             )
             for name, it in rig.sensors.items()
@@ -100,6 +103,14 @@ def describe_state(it: Supervisor, journal: Journal) -> dict[str, Any]:
         "events": dict(journal.counts),
         "recent": list(journal.recent),
     }
+
+
+def _fixed_band(rig: Rig, sensor: str) -> tuple[float, float] | None:
+    """Its band, unless it has none or setpoints move it."""
+    if sensor not in rig.bands:
+        return None
+    extremes = np.reshape([rig.ends(name) for name in rig.setpoints], (-1, 2)).T
+    return rig.bands[sensor] if np.allclose(np.transpose(rig.band(sensor, extremes)), rig.bands[sensor]) else None
 
 
 def _held(it: Supervisor, step: Step) -> dict[str, str]:

@@ -129,7 +129,9 @@ def make_app(line: Line, setup: dict[str, Any]) -> FastAPI:
 
     @app.get("/api/schedules/{name}")
     async def schedule(name: str) -> Response:
-        return await command("written", name=name)
+        if name not in (known := setup["rig"]["setpoints"]):
+            raise HTTPException(422, f"unknown setpoint {name!r:.40}; {suggest(name, known)}")
+        return _answer(*await line.shared("written", name=name))
 
     @app.post("/api/schedules/{name}")
     async def replace(name: str, request: Request) -> Response:

@@ -26,7 +26,7 @@ class Line:
         self._numbers = itertools.count()
         self.order: Future[Any] = Future()  # where to listen, and the setup
         self._waiting: dict[int | str, Future[Any]] = {"listen": self.order}
-        self._shared: dict[str, tuple[float, asyncio.Future[Answer]]] = {}  # when each question was asked
+        self._shared: dict[tuple[str, ...], tuple[float, asyncio.Future[Answer]]] = {}  # when each question was asked
         self._last: dict[str, Any] | None = None
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -41,11 +41,11 @@ class Line:
         self._shared.clear()
         return answer or (503, f"{SILENT}; it will make the change if it wakes")
 
-    async def shared(self, name: str) -> Answer:
+    async def shared(self, name: str, /, **arguments: str) -> Answer:
         """Ask a question that changes nothing, unless it has just been asked."""
-        asked, future = self._shared.get(name, (0.0, None))
+        asked, future = self._shared.get(key := (name, *arguments.values()), (0.0, None))
         if future is None or (future.done() and time.monotonic() - asked > FRESH):
-            asked, future = self._shared[name] = time.monotonic(), asyncio.wrap_future(self.post(name))
+            asked, future = self._shared[key] = time.monotonic(), asyncio.wrap_future(self.post(name, **arguments))
         return await _within(asked + STATUS_WITHIN - time.monotonic(), future) or (503, SILENT)
 
     async def status(self) -> dict[str, Any] | None:

@@ -76,8 +76,8 @@ function field(name, hint, input, verb, send, read) {
     note,
   );
   input.setAttribute("aria-describedby", note.id);
-  let edited = false,
-    latest;
+  let edited = false;
+  let latest;
   form.show = (status = latest) => {
     const [value, words = "", amiss = false] = read((latest = status));
     const moving = status.schedules[name]?.paused === false; // a ramp would change the field under the cursor
@@ -91,7 +91,10 @@ function field(name, hint, input, verb, send, read) {
     );
     form.classList.toggle("amiss", unsent || amiss);
   };
-  const mark = (now) => ((edited = now), form.show());
+  const mark = (now) => {
+    edited = now;
+    form.show();
+  };
   input.oninput = () => mark(true);
   input.addEventListener("keydown", ({ key }) => key === "Escape" && mark(false));
   form.onsubmit = async (event) => {

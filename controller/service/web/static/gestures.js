@@ -15,8 +15,8 @@ export function followFingers(surface, place, view, move) {
   surface.addEventListener("pointermove", ({ pointerId, clientX }) => {
     if (!fingers.has(pointerId)) return;
     fingers.get(pointerId).place = place(clientX);
-    const [one, other] = fingers.values(),
-      [start, stop] = view();
+    const [one, other] = fingers.values();
+    const [start, stop] = view();
     const span = other ? (other.time - one.time) / (other.place - one.place) : stop - start;
     if (span > 0 && span < Infinity) move([one.time - one.place * span, one.time + (1 - one.place) * span]);
   });

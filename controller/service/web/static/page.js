@@ -4,16 +4,16 @@ import { call } from "./api.js";
 import { buildControls, listenToControls, showControls } from "./controls.js";
 import { $, tell, write } from "./dom.js";
 import { drawFigures } from "./plots.js";
-import { buildSchedules, showSchedules } from "./schedule.js";
+import { buildSchedules, showSchedules } from "./schedules.js";
 import { showSilence, showStatus } from "./status.js";
 import { showTimeline } from "./timeline.js";
 import { listenForTokens, showLock, unlock } from "./unlock.js";
 import { standing } from "./words.js";
 
-let rig = null,
-  answering = false;
-let sent = 0,
-  shown = 0; // so that a status asked for before a change does not undo it on the page
+let rig = null;
+let answering = false;
+let sent = 0;
+let shown = 0; // so that a status asked for before a change does not undo it on the page
 
 /** Ask for a change, once: one that is refused is never made later. Tells the user `answer(status)`. */
 async function change(path, body, answer) {
@@ -58,8 +58,8 @@ async function poll() {
       buildControls(rig, change);
       buildSchedules(rig, change);
     }
-    const order = ++sent,
-      status = await call("status");
+    const order = ++sent;
+    const status = await call("status");
     $("content").hidden = false;
     if (order > shown) show(status);
     if (!answering) drawLearning();

@@ -82,14 +82,15 @@ function showBanners(all, clear) {
 }
 
 function showTiles(status, rig) {
-  const sensors = Object.entries(rig.sensors).map(([name, { unit, range, goal, limit }]) => {
+  const sensors = Object.entries(rig.sensors).map(([name, { unit, range, goal, band, limit }]) => {
     const aim =
       typeof goal === "string" ? `${goal} ${reading(status.setpoints[goal], range)}` : goal !== null && `goal ${goal}`;
     const limits = ["min", "max"].filter((end) => limit?.[end] !== undefined).map((end) => `${end}\u00a0${limit[end]}`);
     const alarm = Object.entries({ "past its limit": status.past_limit, "not believed": status.false_reading }).find(
       ([, remark]) => remark?.startsWith(`${name} `),
     )?.[0];
-    const note = [alarm ?? aim, ...limits].filter(Boolean).join(" · ");
+    const comfort = band && `band ${band.map((edge, i) => edge ?? (i ? "∞" : "−∞")).join(" to ")}`;
+    const note = [alarm ?? (aim || comfort), ...limits].filter(Boolean).join(" · ");
     return [name, reading(status.readings[name], range), unit, note, alarm ? "bad" : ""];
   });
   const actuators = Object.entries(rig.actuators).map(([name, { unit, safe }]) => {

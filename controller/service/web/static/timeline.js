@@ -3,6 +3,7 @@
 import { call } from "./api.js";
 import { $, element, fill } from "./dom.js";
 import { followFingers } from "./gestures.js";
+import { course } from "./lines.js";
 import { CONFIG, plotly } from "./plots.js";
 import { figure, MARGIN } from "./traces.js";
 import { duration } from "./words.js";
@@ -16,10 +17,10 @@ let rig, status, history, forecast, drawn;
 let clock, span; // "wall" or "device"; the seconds shown up to the present
 let view = null; // the first and last time shown, if the user has left the present
 let draft = {}; // by setpoint: a schedule that is being edited
-let asked = 0,
-  busy = false,
-  again = false,
-  dragging = false;
+let asked = 0;
+let busy = false;
+let again = false;
+let dragging = false;
 
 /** The seconds on the axis for one of the device's. Null if it runs as fast as it can. */
 const pace = () => (clock === "device" ? 1 : status.speed && 1 / status.speed);
@@ -38,18 +39,19 @@ export function showTimeline(newStatus, newRig) {
 export function showDraft(schedules) {
   const opened = Object.keys(schedules).some((name) => !draft[name]);
   draft = schedules;
-  opened ? look(null) : render();
+  if (opened) look(null);
+  else render();
 }
 
-/** Where a moment to come and a setpoint's value are in the chart, in pixels, and what a pixel is worth of each. */
-export function locate(name, ahead, value) {
+/** Where a point of a setpoint's draft is in the chart, in pixels, and what a pixel is worth; or null. */
+export function locate(name, point) {
   const panel = drawn?.panels.find(({ setpoint }) => setpoint === name);
-  if (!panel) return null;
+  if (!panel || !pace()) return null;
   const [[start, stop], [low, high]] = [drawn.view, panel.shown];
   const [seconds, units] = [(stop - start) / plotWidth(), (high - low) / panel.height];
-  const [x, y] = [(after(status.rows, ahead) - start) / seconds, (high - value) / units];
+  const [x, y] = [(after(draft[name].rows, point.in) - start) / seconds, (high - point.value) / units];
   const inside = 0 <= x && x <= plotWidth() && 0 <= y && y <= panel.height;
-  return { x: MARGIN.l + x, y: MARGIN.t + panel.top + y, seconds: seconds / pace(), units, inside };
+  return inside ? { x: MARGIN.l + x, y: MARGIN.t + panel.top + y, seconds: seconds / pace(), units } : null;
 }
 
 const plotWidth = () => chart.clientWidth - MARGIN.l - MARGIN.r;
@@ -59,20 +61,16 @@ function setClock(chosen) {
   const spans = SPANS.filter((it) => it >= FEWEST_ROWS * rig.period * (pace() ?? 0)).slice(0, 4);
   [span, history] = [spans[1] ?? Infinity, null];
   fill($("spans"), [...spans, "All"], (it) => {
-    const seconds = it === "All" ? Infinity : it;
-    return element(
-      "button",
-      { seconds, onclick: () => ((span = seconds), look(null)) },
-      it === "All" ? it : duration(it),
-    );
+    const [seconds, label] = it === "All" ? [Infinity, it] : [it, duration(it)];
+    return element("button", { seconds, onclick: () => look(null, seconds) }, label);
   });
   $("clock").value = clock;
   look(null);
 }
 
-/** Go to a view, or to the present. */
-function look(chosen) {
-  view = chosen;
+/** Go to a view, or else to so many seconds up to the present. */
+function look(chosen, seconds = span) {
+  [view, span] = [chosen, seconds];
   for (const button of $("spans").children) button.ariaPressed = !view && button.seconds === span;
   $("now").disabled = !view;
   if (view) render();
@@ -83,43 +81,30 @@ function look(chosen) {
 async function refresh() {
   if ((again = busy)) return;
   [busy, asked] = [true, performance.now()];
-  try {
-    const [start, stop] = view ?? [];
-    const query = new URLSearchParams({ clock, ...(view ? { start, stop } : span < Infinity && { last: span }) });
-    const [past, future] = await Promise.all([call(`history?${query}`), call("forecast").catch(() => null)]);
-    if (past.clock === clock) [history, forecast] = [past, future];
-    await render();
-  } catch (error) {
-    if (!error.status && !["TypeError", "TimeoutError"].includes(error.name)) throw error; // the status tells of these
-  } finally {
-    busy = false;
-    if (again) refresh();
-  }
+  const [start, stop] = view ?? [];
+  const query = new URLSearchParams({ clock, ...(view ? { start, stop } : span < Infinity && { last: span }) });
+  const ask = (path) => call(path).catch(() => null); // the status says what is wrong
+  const [past, future] = await Promise.all([ask(`history?${query}`), ask("forecast")]);
+  if (past?.clock === clock) [history, forecast] = [past, future];
+  await render().finally(() => (busy = false));
+  if (again) refresh();
 }
 
-/** The time so many of the device's seconds after the run had so many rows. */
-function after(rows, seconds) {
+/** The time so many of the device's seconds after the run had so many rows: by default, those that it has. */
+function after(rows = status.rows, seconds) {
   if (!status.link.connected) return history.now + seconds * pace();
   return history.latest + ((rows - history.rows) * rig.period + seconds) * pace();
 }
 
+/** Lines of what is to come, each by name. */
 function ahead() {
   const each = (things, make) =>
     Object.fromEntries(Object.entries(pace() ? things : {}).map(([name, it]) => [name, make(it)]));
-  const course = ({ value, ramp, paused, ahead }) => {
-    const x = [after(status.rows, 0)],
-      y = [value];
-    for (const point of paused ? [] : ahead) {
-      const time = after(status.rows, point.in);
-      if (!ramp) (x.push(time), y.push(y.at(-1)));
-      (x.push(time), y.push(point.value));
-    }
-    return { x, y };
-  };
+  const coming = (it) => course(it, (seconds) => after(it.rows, seconds));
   const readings = (y) => ({ x: y.map((_, i) => after(forecast.rows, (i + 1) * rig.period)), y });
   return {
-    schedules: each(status.schedules, course),
-    draft: each(draft, course),
+    schedules: each(status.schedules, coming),
+    draft: each(draft, coming),
     forecast: each(forecast?.readings ?? {}, readings),
   };
 }
@@ -127,8 +112,8 @@ function ahead() {
 /** The view, or else the span up to the present, with some of what is to come: of a draft, all. */
 function shown() {
   if (view || !history) return view ?? [0, 0];
-  const { now, earliest } = history,
-    { schedules, draft, forecast } = ahead();
+  const { now, earliest } = history;
+  const { schedules, draft, forecast } = ahead();
   const reach = (lines) => Math.max(0, ...Object.values(lines).map(({ x }) => x.at(-1) - now));
   const past = Math.max(Math.min(span, now - earliest), 10 * rig.period * (pace() ?? 0.001));
   const future = Math.min(reach(schedules), AHEAD * (span < Infinity ? span : past));
@@ -142,9 +127,9 @@ function shown() {
 async function render() {
   const Plotly = await plotly;
   if (!history || dragging) return;
-  const first = !drawn,
-    span = shown();
-  drawn = { ...figure(rig, history, ahead(), span, getComputedStyle(chart).color), view: span };
+  const first = !drawn;
+  const range = shown();
+  drawn = { ...figure(rig, history, ahead(), range, getComputedStyle(chart).color), view: range };
   await Plotly.react(chart, drawn.data, drawn.layout, { ...CONFIG, doubleClick: false });
   const roles = Object.fromEntries(drawn.data.filter(({ name }) => name).map(({ name, line }) => [name, line]));
   fill($("legend"), Object.entries(roles), ([role, { color, dash }]) =>
@@ -161,9 +146,9 @@ async function render() {
 
 /** Move by a share of the view, and widen it by a factor. */
 function step(share, factor) {
-  const [start, stop] = shown(),
-    middle = start + (0.5 + share) * (stop - start),
-    half = (factor * (stop - start)) / 2;
+  const [start, stop] = shown();
+  const middle = start + (0.5 + share) * (stop - start);
+  const half = (factor * (stop - start)) / 2;
   if (history) look([middle - half, middle + half]);
 }
 

@@ -1,5 +1,6 @@
 // The chart of readings and outputs: one panel for each, on one axis of time.
 
+import { between, heights, held, sampled } from "./lines.js";
 import { touch } from "./plots.js";
 import { unitFor } from "./words.js";
 
@@ -7,14 +8,8 @@ const HEIGHTS = { sensor: 250, actuator: 110, between: 22 }; // in pixels
 export const MARGIN = { l: 58, r: 10, t: 20, b: 44 };
 const LEAST_SHOWN = 0.06; // of a sensor's range, so that one count of it does not fill the panel
 const NEAR_LIMIT = 1 / 7; // of its range: a limit further away would only flatten the line
-const [READING, FORECAST, OUTPUT, DRAFT, ALARM, INK] = [
-  "#2b7bd6",
-  "#e8772e",
-  "#2fa37c",
-  "#b455c9",
-  "#dc3c3c",
-  "#737d8c",
-];
+const [READING, FORECAST, OUTPUT, DRAFT] = ["#2b7bd6", "#e8772e", "#2fa37c", "#b455c9"];
+const [ALARM, INK] = ["#dc3c3c", "#737d8c"];
 const SHADES = { "no data": `${INK}38`, paused: "#d4a01726", manual: "#3fb1d026", tripped: `${ALARM}22` };
 
 /** Words that plotly shows as they are: it would read tags, entities and %{templates}. */
@@ -79,8 +74,8 @@ export function figure(rig, history, ahead, view, ink) {
     top += panel.height + HEIGHTS.between;
     data.push(...panel.data.map((trace) => ({ ...trace, x: trace.x.map(to), yaxis: yref })));
     for (const y of panel.limits ?? []) {
-      const line = { color: ALARM, dash: "dash", width: 1.2 },
-        label = { text: "limit", textposition: "start", font: { color: ALARM } };
+      const line = { color: ALARM, dash: "dash", width: 1.2 };
+      const label = { text: "limit", textposition: "start", font: { color: ALARM } };
       const [low, high] = panel.shown;
       if (low < y && y < high)
         layout.shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, yref, y0: y, y1: y, line, label });
@@ -89,24 +84,14 @@ export function figure(rig, history, ahead, view, ink) {
   return { data, layout, panels, from };
 }
 
-function sensorPanel(name, { unit, range, goal, limit, discrete }, history, ahead) {
-  const shape = discrete ? held : sampled,
-    { low, mean, high } = history.signals[name];
-  const data = [...band(history, shape, low, high, READING), line("reading", name, shape(history, mean), READING)];
+function sensorPanel(name, { unit, range, goal, band, limit, discrete }, history, ahead) {
+  const shape = discrete ? held : sampled;
+  const { low, mean, high } = history.signals[name];
+  const level = (role, y) => line(role, role, { x: [history.earliest, history.now], y: [y, y] }, INK, "dot");
+  const data = [...spread(history, shape, low, high, READING), line("reading", name, shape(history, mean), READING)];
   if (typeof goal === "string") data.push(...aims(goal, history, ahead));
-  else if (goal !== null)
-    data.push(
-      line(
-        "setpoint",
-        "goal",
-        held(
-          history,
-          mean.map(() => goal),
-        ),
-        INK,
-        "dot",
-      ),
-    );
+  else if (goal !== null) data.push(level("goal", goal));
+  data.push(...(band ?? []).filter(Number.isFinite).map((edge) => level("band", edge)));
   if (ahead.forecast[name]) data.push(line("forecast", `${name} ahead`, ahead.forecast[name], FORECAST, "dash"));
   const limits = [limit?.min, limit?.max].filter(Number.isFinite);
   return { name, unit, range, setpoint: goal, limits, height: HEIGHTS.sensor, data };
@@ -128,11 +113,10 @@ function aims(name, history, { schedules, draft }) {
   ];
 }
 
-/** Means are drawn as steps, so the area under the line is what the actuator gave. */
 function actuatorPanel(name, { unit, range: [min, max] }, history) {
-  const { low, mean, high } = history.signals[name],
-    room = 0.05 * (max - min || 1);
-  const data = [...band(history, held, low, high, OUTPUT), line("output", name, held(history, mean), OUTPUT)];
+  const { low, mean, high } = history.signals[name];
+  const room = 0.05 * (max - min || 1);
+  const data = [...spread(history, held, low, high, OUTPUT), line("output", name, held(history, mean), OUTPUT)];
   return { name, unit, height: HEIGHTS.actuator, shown: [min - room, max + room], data };
 }
 
@@ -149,41 +133,17 @@ function line(role, meta, points, color, dash) {
   };
 }
 
-/** From the lowest to the highest of each stretch, as closed shapes that end at each gap. */
-function band(history, shape, low, high, colour) {
+/** A shade from the lowest to the highest of each stretch. */
+function spread(history, shape, low, high, colour) {
   if (low.every((value, i) => value === high[i])) return [];
-  const [under, over] = [shape(history, low), shape(history, high)],
-    x = [],
-    y = [];
-  let from = 0;
-  for (const [to, value] of [...under.y, null].entries()) {
-    if (value !== null) continue;
-    x.push(...under.x.slice(from, to), ...over.x.slice(from, to).reverse(), under.x[from] ?? 0);
-    y.push(...under.y.slice(from, to), ...over.y.slice(from, to).reverse(), null);
-    from = to + 1;
-  }
-  return [{ x, y, mode: "none", fill: "toself", fillcolor: `${colour}30`, hoverinfo: "skip" }];
+  const outline = between(shape(history, low), shape(history, high));
+  return [{ ...outline, mode: "none", fill: "toself", fillcolor: `${colour}30`, hoverinfo: "skip" }];
 }
 
-const held = (history, values) => points(history, values, (i) => [history.first[i], history.until[i]]);
-const sampled = (history, values) => points(history, values, (i) => [(history.first[i] + history.last[i]) / 2]);
-
-/** Each stretch's value at its `times`, with a break wherever the next stretch does not follow on. */
-function points({ first, until }, values, times) {
-  const x = [],
-    y = [];
-  for (const [i, value] of values.entries()) {
-    for (const time of times(i)) (x.push(time), y.push(value));
-    if (until[i] < first[i + 1]) (x.push(until[i]), y.push(null));
-  }
-  return { x, y };
-}
-
-function fit({ data, range: [min, max], limits = [] }, [start, stop]) {
-  const inView = ({ x, y }) =>
-    y.filter((value, i) => value !== null && (x[i + 1] ?? x[i]) >= start && (x[i - 1] ?? x[i]) <= stop);
-  const values = data.flatMap(inView),
-    span = max - min || 1;
+/** The range of a panel that shows its lines, calmly. */
+function fit({ data, range: [min, max], limits = [] }, view) {
+  const values = data.flatMap((line) => heights(line, view));
+  const span = max - min || 1;
   if (!values.length) return [min, min + span];
   values.push(...limits.filter((limit) => values.some((value) => Math.abs(value - limit) < NEAR_LIMIT * span)));
   const [low, high] = [values.reduce((a, b) => Math.min(a, b)), values.reduce((a, b) => Math.max(a, b))];
@@ -193,9 +153,9 @@ function fit({ data, range: [min, max], limits = [] }, [start, stop]) {
 
 /** Shades where the policy was not in control, and a line at each trip and restart. */
 function marks({ spells, events, now }, [start, stop], place) {
-  const shapes = [],
-    annotations = [],
-    across = { yref: "paper", y0: 0, y1: 1, layer: "below" };
+  const shapes = [];
+  const annotations = [];
+  const across = { yref: "paper", y0: 0, y1: 1, layer: "below" };
   const note = (time, words, more) => ({
     x: place(time),
     yref: "paper",

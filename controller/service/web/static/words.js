@@ -52,13 +52,14 @@ export function standing({ problems, pending, mode, phase, has_policy, warnings,
 /** How far learning has come, and how well the policy does. */
 export function progress({ phase, remaining, lately, mode, units }, rig) {
   const time = (steps) => duration(steps * rig.period);
-  const waiting = phase !== "learned" && mode !== "learn",
-    words = [];
+  const waiting = phase !== "learned" && mode !== "learn";
+  const words = [];
   const title = waiting
     ? "Not learning."
     : { probing: "Probing the device.", learning: "Learning.", learned: "Learned." }[phase];
   if (waiting) words.push("It learns only in Learn mode.");
   else if (phase !== "learned" && remaining) words.push(`About ${time(remaining)} to go (${count(remaining)} steps).`);
+  else if (phase === "probing") words.push("How long learning will take is known once it has answered.");
   if (lately && phase !== "probing") {
     const errors = Object.entries(lately.error).map(
       ([name, it]) => `${name} was off by ${withUnit(it, units[name], 2)} on average`,

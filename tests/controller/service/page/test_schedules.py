@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 from support.browsing import button, chart
+from support.rigs import heater
 from support.serving import served_heater, serving, until
 
 FIRING = [["0h", 30], ["2h", 50], ["4h", 50], ["5h", 35]]
@@ -42,6 +43,16 @@ def test_it_is_drawn_ahead_and_can_be_paused_resumed_and_skipped(visit, service)
     expect(words).to_contain_text("reaches 50")
     button(page, "Skip the schedule of target").click()
     until(lambda: service.status()["setpoints"] == {"target": 50})
+
+
+def test_a_band_is_drawn_and_a_price_has_its_own_panel(visit, tmp_path):
+    price = {"schedule": [["0h", 1], ["1h", 3]], "repeat": "2h"}
+    rig = heater(cost="max(0, 40 - T1) + max(0, T1 - 44) + 0.001 * price * Q1", setpoints={"price": price})
+    with serving(rig, tmp_path, sim=True, speed=50) as service:
+        page = visit(service, charts=True)
+        expect(page.locator("#progress")).to_contain_text("T1 was outside its band")
+        expect(page.locator(".tile").first).to_contain_text("band 40 to 44")
+        assert len(chart(page, lambda it: {"band", "price ahead"} <= set(it.lines)).ranges) == 3
 
 
 def test_it_is_edited_as_text_by_dragging_and_from_a_file_and_keeps_its_place(visit, service):

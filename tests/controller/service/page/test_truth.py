@@ -24,20 +24,25 @@ def recording(page):
     return page.locator("dt:text('Recording') + dd")
 
 
-def test_a_new_run_shows_its_phase_then_how_well_it_holds(visit, tmp_path):
+def test_a_new_run_shows_its_phase_then_how_well_it_holds_and_a_forecast(visit, tmp_path):
+    def hurry_until(key, holds):
+        clock = service.supervisor.device.clock
+        clock._speed = 300
+        until(lambda: holds(service.status()[key]), within=240)
+        clock._speed = 10
+
     with serving(served_heater(learning__method="twin"), tmp_path, sim=True) as service:
-        page = visit(service)
+        page = visit(service, charts=True)
         expect(page.locator("#state")).to_have_text("probing")
-        expect(page.locator("#progress")).to_contain_text(re.compile(r"Probing the device\. About .* to go"))
         button(page, "Hold").click()
         expect(page.locator("#state")).to_have_text("no policy")
         expect(page.locator("#meaning")).to_contain_text("There is no policy to hold yet")
         button(page, "Learn").click()
-        expect(page.locator("#state")).to_have_text("probing")
-    with serving(served_heater(learning__method="twin"), tmp_path, sim=True, speed=float("inf")) as service:
-        until(lambda: service.status()["phase"] == "learned", within=240)
-    with serving(served_heater(learning__method="twin"), tmp_path, sim=True, speed=200) as service:
-        page = visit(service, charts=True)
+        expect(page.locator("#phase")).to_have_text("Probing the device.")
+        hurry_until("phase", lambda it: it != "probing")
+        expect(page.locator("#progress")).to_have_text(re.compile(r"Learning\. About \d+ min to go"))
+        hurry_until("phase", lambda it: it == "learned")
+        hurry_until("lately", lambda it: it["error"]["T1"] < 0.9)
         expect(page.locator("#state")).to_have_text("learned")
         expect(page.locator("#progress")).to_have_text(re.compile(r"Learned\. Over the last 10 min, T1 was off by 0\."))
         for mode in ("Hold", "Learn"):
