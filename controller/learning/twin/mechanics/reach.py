@@ -9,7 +9,7 @@ from qloop.controller.learning.twin.mechanics.journey import Journeys
 from qloop.controller.learning.twin.mechanics.table import solve, still_fits
 from qloop.controller.policy.qfunction import QFunction
 
-HANDOVERS = (0.3, 0.1, 0.02)  # shares of the way from the least V to the median
+HANDOVERS = (0.5, 0.25, 0.05)  # shares of the way from the least V to the median
 WORSE = 0.1  # of the cost: a table that is nearly as good is kept, since it knows the way from every state
 TIE = 0.01  # of the cost: within it the regulator is preferred, for its smooth outputs and its lack of steady error
 

@@ -20,7 +20,7 @@ FEWEST_NODES, MOST_NODES = 5, 121  # on one ruler
 SETPOINT_NODES = 9
 STRAIGHTEST = 0.05  # of the sharpest bend: a sketch is too coarse to be believed about less
 UNMOVED = 0.15  # spacings: a change in a transition that interpolation would blur anyway
-STRIDE = 2.5  # spacings that a typical transition should cover, or interpolation would blur all that it does
+STRIDE = 2.5  # spacings that a typical transition should cover on each ruler, or interpolation would blur what it does
 ROOM = 1.3  # times the fastest that the policy goes
 
 
@@ -107,8 +107,8 @@ def _iterate(journeys: Journeys, rulers: tuple[Ruler, ...]) -> ValueTable:
 
 
 def _hold(journeys: Journeys, rollout: Rollout) -> int:
-    moved = np.abs(_moves(journeys, rollout)).max(axis=1)
-    return int(np.clip(round(STRIDE / (np.nanmedian(moved) + 1e-9)), 1, journeys.horizon / 10))
+    moved = np.nanmedian(np.abs(_moves(journeys, rollout))[:, : 2 * journeys.joints], axis=0).mean()
+    return int(np.clip(round(STRIDE / (np.nan_to_num(moved) + 1e-9)), 1, journeys.horizon / 10))
 
 
 def _moves(journeys: Journeys, rollout: Rollout) -> Floats:
