@@ -37,7 +37,9 @@ def portable(function: Function) -> Function:
 
 def bound(function: Function, *arguments: object) -> Function:
     """A kernel for exactly the types of these arguments. It skips the look at their types that costs most of a call."""
-    return cast(Function, cast(Any, function).dispatcher.compile(tuple(map(numba.typeof, arguments))))
+    dispatcher, kinds = cast(Any, function).dispatcher, tuple(map(numba.typeof, arguments))
+    loaded = dispatcher.overloads.get(kinds)  # `compile` would wait for whatever another thread is compiling
+    return cast(Function, loaded.entry_point if loaded else dispatcher.compile(kinds))
 
 
 def _compiled(function: Function, **options: Any) -> Function:

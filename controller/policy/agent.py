@@ -24,6 +24,9 @@ class Agent(ABC):
         gate will let through.
         """
 
+    def watch(self, values: Values) -> None:  # noqa: B027
+        """Follow a tick at which something else is in control. It is called in place of `choose`."""
+
     def skip(self, outputs: Values) -> None:  # noqa: B027
         """A period under these outputs has ended in a false reading. It is called in place of `choose`."""
 

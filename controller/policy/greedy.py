@@ -57,6 +57,9 @@ class Greedy(Agent):
             if not false:
                 self._encoder.encode(values)
 
+    def watch(self, values: Values) -> None:
+        self._encoder.encode(values)
+
     def choose(self, values: Values, allowed: int) -> Values:
         return self._actions.values[self.best(values, allowed)]
 

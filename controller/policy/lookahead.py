@@ -64,12 +64,12 @@ class Lookahead(Agent):
         self._first = True
 
     def choose(self, values: Values, allowed: int) -> Values:
-        self.observe(values)
+        self.watch(values)
         return self.best(allowed)
 
     def skip(self, outputs: Values) -> None:
         if not self._first:
-            self.observe((*[np.nan] * len(self._readings), *self._setpoints, *outputs))
+            self.watch((*[np.nan] * len(self._readings), *self._setpoints, *outputs))
 
     def follow(self, log: Log, skip: int = 0) -> None:
         """Estimate the state over recorded rows, less the first `skip`, as if this agent had been in control."""
@@ -79,9 +79,9 @@ class Lookahead(Agent):
             if false:
                 self.skip(tuple(values[-len(self._outputs) :]))
             else:
-                self.observe(tuple(values))
+                self.watch(tuple(values))
 
-    def observe(self, values: Values) -> None:
+    def watch(self, values: Values) -> None:
         self._values[:] = values
         self._observe(self.estimator, self.riccati, self._readings, self._outputs, self._first)
         self._first = False
@@ -90,7 +90,7 @@ class Lookahead(Agent):
             self.choice.correction[:] = self.table.q
 
     def best(self, allowed: int, shift: Values | None = None) -> Values:
-        """The outputs for the values last observed, with the setpoints moved by `shift`."""
+        """The outputs for the values last watched, with the setpoints moved by `shift`."""
         ahead = self.riccati.ahead
         ahead[:] = self._outlook(self.periods) if self._outlook else self._setpoints
         if shift:
@@ -170,4 +170,4 @@ def warm_up(rig: Rig) -> None:
     setpoints = (0.0,) * len(rig.setpoints)
     regulator = Regulator("0", 1.0, (1,), (0.0, *zeros, *ones), setpoints, zeros, ones, ones, zeros)
     value = ValueTable((), np.zeros(1, np.float32), "0", 1, 1.0, 0.0) if rig.period < QUICK else None
-    Lookahead(rig, QFunction(Filters(), (), twin, regulator, value))
+    Lookahead(rig, QFunction(Filters(), (), twin, regulator, value)).successor(ones)

@@ -120,6 +120,8 @@ def roll_out(e: Estimator, r: Riccati, share: float, to_rest: bool, keep: bool) 
         for i in range(n):
             r.variables[i] = r.point[r.places[i]]
             r.deviation[i] = around(r.variables[i] - (r.rest[i] if to_rest else r.path[k, i]), r.turn[i])
+            if share > 0 and 0 < r.turn[i] < 2 * abs(r.variables[i] - r.path[k, i]):
+                return math.inf  # a step so long that it lands on another turn, where the cost only looks the same
             if keep:
                 r.path[k, i] = r.variables[i]
         for j in range(m):

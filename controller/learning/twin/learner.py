@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from qloop.controller.learning.bellman import sample_target
 from qloop.controller.learning.learner import Learner
 from qloop.controller.learning.twin.correction import Correction
 from qloop.controller.learning.twin.history import History
@@ -15,6 +16,7 @@ from qloop.controller.model.twin import Twin
 from qloop.controller.policy.greedy import Greedy
 from qloop.controller.policy.lookahead import Lookahead, agent_of, warm_up
 from qloop.controller.policy.qfunction import Axis, Filters, QFunction, Table
+from qloop.controller.policy.setpoints import Setpoints
 from qloop.controller.rig.actions import Values
 from qloop.controller.rig.schema import Rig
 from qloop.controller.rig.setpoints import Outlook
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 
 WINDOW = 4000  # rows that a twin is fitted to, which bounds the time that it takes
 WARM_ROWS = 300  # that a new policy's estimator is run over before it takes control
+COURSE = 512  # periods of coming setpoints that a policy is rehearsed on
 SOONEST, LATEST = 20, 240  # transitions between plans; within those, a quarter of all so far
 
 
@@ -47,6 +50,8 @@ class TwinLearner(Learner):
     def prepare(self, realtime: bool) -> None:
         if realtime and not self._planner.realtime:
             warm_up(self.rig)
+            Greedy(self.rig, self.freeze())  # as will read the corrections,
+            sample_target(0.0, 0.0, 0.0)  # and this learn them
             self._planner.leave_the_tick()
             self._planner.start(_warm_planning, lambda result: lambda: None)
 
@@ -67,7 +72,7 @@ class TwinLearner(Learner):
     def choose(self, values: Values, allowed: int) -> Values:
         agent = self._agent
         if isinstance(agent, Lookahead):
-            agent.observe(values)
+            agent.watch(values)
             return self.explorer.choose(values, allowed, partial(agent.best, allowed), self.twin)
         # A table, which an earlier release learned, stays in control until a new policy has beaten it.
         return agent.choose(values, allowed) if agent else self.explorer.choose(values, allowed, None, self.twin)
@@ -108,6 +113,7 @@ class TwinLearner(Learner):
         log, rows = self._history.last(), self._history.count
         self._due = self._steps + min(max(SOONEST, self._steps // 4), LATEST)
         in_force = self._agent.function if self._agent else None
+        course = (self._outlook or Setpoints(self.rig, self.seed).ahead)(np.arange(COURSE))
 
         def finish(plan: "Plan") -> Swap:
             agent = agent_of(self.rig, plan.function) if plan.function else None
@@ -115,7 +121,7 @@ class TwinLearner(Learner):
                 agent.follow(log[-WARM_ROWS - 1 :], skip=int(len(log) > WARM_ROWS))
             return partial(self._take, plan, agent, rows)
 
-        self._planner.start(partial(_plan, log, self.twin, in_force, self._prior), finish)
+        self._planner.start(partial(_plan, log, course, self.twin, in_force, self._prior), finish)
 
     def freeze(self) -> QFunction:
         if self._correction:
@@ -187,8 +193,8 @@ def _warm_planning() -> None:
     importlib.import_module("qloop.controller.learning.twin.plan")
 
 
-def _plan(log: Log, twin: Twin | None, in_force: QFunction | None, prior: Twin | None) -> "Plan":
+def _plan(log: Log, course: Floats, twin: Twin | None, in_force: QFunction | None, prior: Twin | None) -> "Plan":
     """Planning needs scipy, which only the process that plans has to import."""
     from qloop.controller.learning.twin.plan import plan
 
-    return plan(log, twin, in_force, prior)
+    return plan(log, course, twin, in_force, prior)

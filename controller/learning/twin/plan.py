@@ -37,8 +37,8 @@ class Plan:
     drifted: bool = False
 
 
-def plan(log: Log, incumbent: Twin | None, in_force: QFunction | None, prior: Twin | None) -> Plan:
-    """The same arguments give the same plan."""
+def plan(log: Log, course: Floats, incumbent: Twin | None, in_force: QFunction | None, prior: Twin | None) -> Plan:
+    """`course` is the setpoints of the coming periods. The same arguments give the same plan."""
     rig, found = log.rig, identify(log, incumbent, prior)
     twin, facts = found.twin, {"error": found.error, "notes": found.notes + too_many_joints(log)}
     if twin:
@@ -48,10 +48,12 @@ def plan(log: Log, incumbent: Twin | None, in_force: QFunction | None, prior: Tw
     cost = rig.cost_expression.text if rig.cost_expression else twin.cost
     if cost is None:  # only the device knows the task, and it has not yet shown any of it
         return Plan(twin, None, facts)
-    setpoints = np.array([_usual(rig, log, name) for name in rig.setpoints])
-    regulator = design(rig, twin, str(cost), _latest_point(log, twin), setpoints)
+    # A setpoint drawn at random for practice is as likely to be anywhere in its range.
+    random = [it.value is None and not it.schedule for it in rig.setpoints.values()]
+    course = np.where(random, [sum(rig.ends(name)) / 2 for name in rig.setpoints], course)
+    regulator = design(rig, twin, str(cost), _latest_point(log, twin), course)
     challenger = QFunction(Filters(), (), twin, regulator)
-    rehearsal: Rehearsal | Journeys = Rehearsal(rig, twin, regulator.cost, np.array(regulator.rest), setpoints)
+    rehearsal: Rehearsal | Journeys = Rehearsal(rig, twin, regulator, course)
     if twin.form == "mechanics":
         journeys = Journeys(log, challenger)
         challenger = with_table(journeys, in_force)
@@ -64,14 +66,6 @@ def plan(log: Log, incumbent: Twin | None, in_force: QFunction | None, prior: Tw
             function, outcome = None if in_force.regulator else replace(in_force, twin=twin), theirs
     idle = rehearsal.play(Constant(tuple(rig.spec.safe.values())))
     return Plan(twin, function, facts | {"verdict": _verdict(rig, twin, outcome, idle)}, found.drifted)
-
-
-def _usual(rig: Rig, log: Log, name: str) -> float:
-    """The setpoint to design for: its latest, unless that was drawn at random for practice."""
-    setpoint = rig.setpoints[name]
-    if len(log) and (setpoint.value is not None or setpoint.range is None):
-        return float(log.column(name)[-1])
-    return sum(rig.ends(name)) / 2 if setpoint.value is None else setpoint.value
 
 
 def _latest_point(log: Log, twin: Twin) -> Floats:

@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 
 from qloop.controller.kernels.native import compiled
-from qloop.controller.learning.twin.rehearsal import Rehearsal
+from qloop.controller.learning.twin.rehearsal import SETTLING, Outcome, Rehearsal
 from qloop.controller.learning.twin.rest import Linear, evaluated, linearised, rest_point
-from qloop.controller.model.estimator import make_estimator
+from qloop.controller.model.estimator import Estimator, correct, make_estimator, predict
 from qloop.controller.model.twin import Twin
 from qloop.controller.policy.lookahead import Lookahead
 from qloop.controller.policy.qfunction import Filters, QFunction
@@ -24,16 +24,18 @@ NEAREST, FURTHEST = 32, 160  # periods to look ahead: enough for quick lags to s
 GROWTH = 0.3  # a stage lasts this share of the time until it begins
 FEWEST_STAGES, MOST_STAGES = 8, 24
 SOON = 4  # periods before feedback can answer an output
+RIPPLE = 3.0  # the height of a sawtooth over its standard deviation, roughly
 THRIFT = 0.05  # of the blur: the error that is accepted for the sake of spending less
 WALL = 0.03  # of a sensor's range: to be this far past a limit costs as much as missing the aim by a quarter of it
-RUNGS = (3, 1, -1, -3)  # the wears to try first, as powers of 4 times the one that weighs a move like its effect
-FURTHEST_RUNG = 7
-TRADE = 0.1  # halving the movement is worth 7% of the cost
-STILL = 0.01  # of an output's range in a period: less movement than this wears nothing
+RUNGS = range(-5, 8)  # the wears to try, as powers of 4 times the one that weighs a move like its effect
+TRADE = 0.05  # halving the movement is worth 3.5% of the cost
+CLIMB = 1.1  # times the best so far: more than chance makes of a rehearsal
+STILL = 0.005  # of an output's range in a period: less movement than this wears nothing
 
 
-def design(rig: Rig, twin: Twin, cost: str, point: Floats, setpoints: Floats) -> Regulator:
-    """`point` gives the loads and the measured inputs to expect."""
+def design(rig: Rig, twin: Twin, cost: str, point: Floats, course: Floats) -> Regulator:
+    """`point` gives the loads and the measured inputs to expect, and `course` the setpoints of the coming periods."""
+    setpoints = course[0]
     n, p, m = len(twin.states), len(twin.sensors), len(twin.actuators)
     smooth = make_estimator(rig, smoothed(twin))
     values = np.r_[point[n : n + p], setpoints, smooth.safe, np.zeros(m)]
@@ -43,7 +45,7 @@ def design(rig: Rig, twin: Twin, cost: str, point: Floats, setpoints: Floats) ->
     rest = rest_point(rig, twin, smooth, point, aims)
     linear = linearised(rig, twin, smooth, rest)
     lengths = _stages(rig, linear)
-    blur = _blur(rig, smooth.noise, linear, lengths[0])
+    blur = _blur(rig, smooth, rest, linear, lengths[0])
 
     routine, ranges = compiled(cost_program(rig, twin, cost)), np.array([it.span or 1.0 for it in rig.sensors.values()])
     least = float(evaluated(routine, values, 1)[0])
@@ -67,7 +69,9 @@ def design(rig: Rig, twin: Twin, cost: str, point: Floats, setpoints: Floats) ->
     effort = THRIFT * (not priced) * slopes @ _gains(linear, sum(lengths)) * spans
     stiffness = max([grain, *(rise(s, ranges[s] / 4) for s in aims)]) / (WALL * ranges) ** 2
     parts = (rest, setpoints, blur, wear, effort, stiffness)
-    return _gentlest(rig, twin, Regulator(cost, grain, lengths, *(tuple(part.tolist()) for part in parts)), least)
+    return _gentlest(
+        rig, twin, Regulator(cost, grain, lengths, *(tuple(part.tolist()) for part in parts)), course, least
+    )
 
 
 def _stages(rig: Rig, linear: Linear) -> tuple[int, ...]:
@@ -83,11 +87,22 @@ def _stages(rig: Rig, linear: Linear) -> tuple[int, ...]:
     return tuple(lengths)
 
 
-def _blur(rig: Rig, noise: Floats, linear: Linear, hold: int) -> Floats:
-    """How closely each reading can be placed: its noise, and the ripple of rounding outputs to their levels."""
+def _blur(rig: Rig, estimator: Estimator, rest: Floats, linear: Linear, hold: int) -> Floats:
+    """How closely each reading can be placed: its noise, what loads do before feedback can answer, and the ripple
+    of rounding outputs to their levels."""
+    shown, outputs = evaluated(estimator.read, rest, len(rig.sensors)), rest[-len(rig.actuators) :]
+    estimator.flight[:] = outputs
+    for t in range(-SETTLING, SOON + len(estimator.flight)):
+        estimator.point[:] = rest
+        predict(estimator, outputs)
+        if t < 0:
+            correct(estimator, shown)
+    covariance = estimator.covariance[np.ix_(linear.states, linear.states)]
     gaps = [np.diff(it.listed).min() if it.listed and len(it.listed) > 1 else 0.0 for it in rig.actuators.values()]
-    ripple = (np.abs(linear.pulse(SOON)).max(axis=0) * gaps).max(axis=1) * hold / 2
-    return np.asarray(np.hypot(noise, ripple) * (noise > 0))
+    ripple = (np.abs(linear.pulse(SOON)).max(axis=0) * gaps).max(axis=1) * hold / RIPPLE
+    banded = [name in rig.bands for name in rig.sensors]  # only from an edge is there a safer side to keep to
+    variance = estimator.noise**2 + banded * np.diag(linear.c @ covariance @ linear.c.T) + ripple**2
+    return np.asarray(np.sqrt(variance) * (estimator.noise > 0))
 
 
 def _gains(linear: Linear, periods: int) -> Floats:
@@ -96,19 +111,25 @@ def _gains(linear: Linear, periods: int) -> Floats:
     return np.asarray(np.minimum(np.abs(steady), np.abs(linear.pulse(periods).cumsum(axis=0)).max(axis=0)))
 
 
-def _gentlest(rig: Rig, twin: Twin, regulator: Regulator, least: float) -> Regulator:
+def _gentlest(rig: Rig, twin: Twin, regulator: Regulator, course: Floats, least: float) -> Regulator:
     """With the wear that best trades cost against movement in rehearsal. No period can cost less than `least`."""
-    rehearsal = Rehearsal(rig, twin, regulator.cost, np.array(regulator.rest), np.array(regulator.setpoints))
+    rehearsal = Rehearsal(rig, twin, regulator, course)
 
     def worn(rung: int) -> Regulator:
         return replace(regulator, wear=tuple(it * 4.0**rung for it in regulator.wear))
 
     @cache
+    def outcome(rung: int) -> Outcome:
+        return rehearsal.play(Lookahead(rig, QFunction(Filters(), (), twin, worn(rung))))
+
     def badness(rung: int) -> float:
-        cost, movement = rehearsal.play(Lookahead(rig, QFunction(Filters(), (), twin, worn(rung))))
+        cost, movement = outcome(rung)
         return float((max(cost - least, 0.0) + regulator.grain) * max(movement, STILL) ** TRADE)
 
-    best = min(RUNGS, key=badness)
-    while (better := min((best, best + 1, best - 1), key=badness)) != best and abs(best) < FURTHEST_RUNG:
-        best = better
-    return worn(best)
+    tried = []
+    for rung in RUNGS[1::2]:  # from the boldest, until the outputs are still or the cost has begun to climb
+        tried.append(rung)
+        if outcome(rung).movement < STILL or badness(rung) > CLIMB * min(map(badness, tried)):
+            break
+    best = min(tried, key=badness)
+    return worn(min((best, best - 1, min(best + 1, tried[-1])), key=badness))

@@ -10,17 +10,18 @@ from qloop.controller.kernels.native import Routine, compiled, run
 from qloop.controller.model.estimator import Estimator, make_estimator, send
 from qloop.controller.model.twin import Twin
 from qloop.controller.policy.agent import Agent
+from qloop.controller.policy.regulator import Regulator
 from qloop.controller.policy.stages import cost_program, value_names
 from qloop.controller.rig.actions import Actions
 from qloop.controller.rig.schema import Rig
 from qloop.controller.store.rows import Floats
 
-ACT = 80  # periods under each load or setpoint
+ACT = 40  # periods under a load, and as many after it
 SETTLING = 30  # periods at rest before the start, for an agent's estimate to settle
 MISJUDGED = 1.15  # a fitted gain may well be this many times too high or too low
 LATE = 0.5  # and its dead time this share of a period too short
 LOAD = 0.03  # of each output's range: a disturbance that comes, and then goes
-JUMPS = (0.2, -0.1)  # of a setpoint's range: one that saturates most actuators, and one back past the start
+JUMP = 0.4  # of a setpoint's range: enough to saturate most actuators
 
 
 class Outcome(NamedTuple):
@@ -29,16 +30,25 @@ class Outcome(NamedTuple):
 
 
 class Rehearsal:
-    """The same scene for every agent. It begins at `rest`, a point of the twin."""
+    """The same scene for every agent. It begins at the regulator's rest, and a load comes and goes.
 
-    def __init__(self, rig: Rig, twin: Twin, cost: str, rest: Floats, setpoints: Floats) -> None:
-        self._rig, self._rest, self._all = rig, rest, Actions(rig).all
-        self._plant, self._cost = make_estimator(rig, twin), compiled(cost_program(rig, twin, cost))
-        spans = np.array([np.ptp(it.range or 0.0) * (-1) ** k for k, it in enumerate(rig.setpoints.values())])
-        jumps = (0.0, 0.0, *JUMPS) if spans.any() else (0.0, 0.0)
-        self._setpoints = np.repeat([setpoints + jump * spans for jump in jumps], ACT, axis=0)
+    Meanwhile the setpoints follow `course`, which agents may look ahead along. After that, those that have a range
+    jump unannounced.
+    """
+
+    def __init__(self, rig: Rig, twin: Twin, regulator: Regulator, course: Floats) -> None:
+        self._rig, self._rest, self._all = rig, np.array(regulator.rest), Actions(rig).all
+        self._plant, self._cost = make_estimator(rig, twin), compiled(cost_program(rig, twin, regulator.cost))
+        ranges = [(it.range if not it.schedule else None) or (0.0, 0.0) for it in rig.setpoints.values()]
+        low, high = np.reshape(ranges, (-1, 2)).T
+        jump = np.clip(course[0] + JUMP * (high - low) * (-1) ** np.arange(len(low)), low, high) - course[0]
+        horizon = sum(regulator.lengths)
+        calm = 2 * ACT + (horizon if np.ptp(course, axis=0).any() else 0)
+        # An agent invests for a horizon ahead, so the scene must last longer than that to show the return.
+        after = 2 * max(horizon, ACT) if (high > low).any() else 0
+        self._course, self._jumps = course, np.repeat([0 * jump, jump * (high > low)], [calm, after], axis=0)
         self._spans = np.array([np.ptp(rig.ends(name)) or 1.0 for name in rig.actuators])
-        self._loads = np.zeros((len(self._setpoints), len(rig.actuators)))
+        self._loads = np.zeros((len(self._jumps), len(rig.actuators)))
         self._loads[:ACT] = LOAD * self._spans * (-1) ** np.arange(len(rig.actuators))
         self._noise = np.random.default_rng(0).standard_normal((len(self._loads), len(rig.sensors))) * self._plant.noise
 
@@ -48,15 +58,16 @@ class Rehearsal:
         values, felt = np.zeros(len(value_names(rig))), np.zeros(m)
         plant.point[:], plant.flight[:], values[-2 * m : -m] = self._rest, self._rest[-m:], self._rest[-m:]
         run(plant.read, plant.point, values)
-        values[p : -2 * m] = self._setpoints[0]
+        values[p : -2 * m], t = self._course[0], 0
+        agent.foresee(lambda periods: self._course.take(t + periods, axis=0, mode="clip") + self._jumps[t])
         agent.restart()
         for _ in range(SETTLING):
-            getattr(agent, "observe", lambda it: agent.choose(it, self._all))(tuple(values[:-m].tolist()))
+            agent.watch(tuple(values[:-m].tolist()))
         costs, moves = np.zeros(len(self._loads)), np.zeros((len(self._loads), m))
         step = bound(_step, plant, self._cost, values, felt, felt, felt)
         for t, load in enumerate(self._loads):
             values[:p] += self._noise[t]
-            values[p : -2 * m] = self._setpoints[t]
+            values[p : -2 * m] = self._course[min(t, len(self._course) - 1)] + self._jumps[t]
             felt[:] = agent.choose(tuple(values[:-m].tolist()), self._all)
             costs[t], moves[t] = step(plant, self._cost, values, felt, self._rest[-m:], load), values[-m:]
         return Outcome(

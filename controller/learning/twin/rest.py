@@ -20,6 +20,7 @@ STILL = (1.0, 1e4)
 class Linear(NamedTuple):
     """Near a point: x ← a x + b u, and readings = c x, over the states that can change."""
 
+    states: list[int]
     a: Floats
     b: Floats
     c: Floats
@@ -79,6 +80,7 @@ def linearised(rig: Rig, twin: Twin, estimator: Estimator, point: Floats) -> Lin
     nudged = [(i, point[i], point[i] + estimator.nudge[i]) for i in free]
     swung = [(n + p + j, *rig.ends(name)) for j, name in enumerate(rig.actuators)]
     return Linear(
+        free,
         np.column_stack([slope(estimator.step, n, *it)[free] for it in nudged]),
         np.column_stack([slope(estimator.step, n, *it)[free] for it in swung]),
         np.column_stack([slope(estimator.read, p, *it) for it in nudged]),
