@@ -15,7 +15,8 @@ from qloop.controller.store.rows import FALSE_READING, Log
 
 FEWEST_ROWS = 16
 FEWEST_FRESH = 4  # rows that the incumbent was not fitted to, for a contest to mean anything
-MATURE = 300  # rows; a twin fitted on so many is left alone while it is borne out, until the log has doubled
+MATURE = 300  # rows; a twin fitted on so many is left alone while it is borne out, until the log has
+GROWN = 1.5  # times as many
 SURPRISING = 1.5  # times its usual error: a twin that misses by so much more is not borne out
 TOLERANCE = 1.15  # times the incumbent's error: about what chance does to an error measured on a hundred rows
 CHANGED_ROWS = 60  # of a changed device, that are gathered before it is fitted. The load estimate copes meanwhile
@@ -63,7 +64,7 @@ def identify(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Ide
     holdout = Holdout(log, old)
     held = holdout.mark(incumbent)
     surprised = holdout.surprise(incumbent, held) > SURPRISING
-    if surprised or len(log) >= 2 * incumbent.facts.get("rows", 0) or incumbent.facts["rows"] < MATURE:
+    if surprised or len(log) >= GROWN * incumbent.facts.get("rows", 0) or incumbent.facts["rows"] < MATURE:
         # Where rows that the incumbent was fitted on are no longer shown, it speaks for them.
         anchor = incumbent if old < incumbent.facts.get("rows", 0) or incumbent.facts.get("since") else prior
         # A mechanism that is borne out is far beyond any lag network, which takes long to fail on it.

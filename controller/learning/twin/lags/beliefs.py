@@ -86,5 +86,7 @@ def _plausible(node: Node, name: str, key: str) -> _Belief:
             return _Belief("logit", 0.1, 1.0)
         case "product":
             return _Belief("plain", 0.0, 1.5 / node.body.unit)
+        case "bottom":
+            return _Belief("plain", node.low if value < (node.low + node.high) / 2 else node.high, node.body.unit / 2)
         case _:
             return _Belief("plain", node.low if key == "floor" else node.high, 0.05 * spread)

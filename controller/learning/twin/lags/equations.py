@@ -46,6 +46,11 @@ def _tag(rig: Rig, node: Node, part: str) -> str:
     return f"_{names.index(node.sensor)}" + ("" if part == node.sensor else f"_{names.index(part)}")
 
 
+def _outflow(depth: str, rate: str) -> str:
+    """Torricelli's square root. Near empty it goes over to a line, so that a period never drains more than there is."""
+    return f"{depth} / sqrt(abs({depth}) + ({rate}) ** 2)"
+
+
 class _Writer:
     """Each method adds what a piece needs, and returns the expression of what comes out of it."""
 
@@ -69,7 +74,12 @@ class _Writer:
         tag, part = _tag(self.rig, node, node.sensor), node.body
         x, load = f"_body{tag}", f"_load{tag}"
         self._declare(tag, part, origin=part.origin)
-        rise = self._bent(tag, part, self._term(f"{x} - _origin{tag}"))
+        if "bottom" in part.values:
+            self._declare(tag, part, unit=part.unit)
+            depth = self._term(f"({x} - _bottom{tag}) / _unit{tag}")
+            rise = f"2 * _unit{tag} * {_outflow(depth, f'2 * _loss{tag}')}"
+        else:
+            rise = self._bent(tag, part, self._term(f"{x} - _origin{tag}"))
         pushes = "".join(f" + {self._path(node, source, x)}" for source in node.paths)
         if "soak" in part.values:
             store = f"_store{tag}"
@@ -125,9 +135,12 @@ class _Writer:
         for key in part.lags:
             z, rate = f"_z{key[-1]}{tag}", f"_{key}{tag}"
             back = f" + {z} - _z2{tag}" if part.rings and key == "lag1" else ""
-            self.states[z] = like._replace(name=z, next=f"{z} + {rate} * ({signal} - {z}{back})")
+            out, start = z, like.start
+            if part.drains and key == "lag1":
+                out, start = self._term(_outflow(z, rate)), f"{start} * abs({start})"
+            self.states[z] = like._replace(name=z, start=start, next=f"{z} + {rate} * ({signal} - {out}{back})")
             direct = f"({rate} / 2 + _zero{tag})" if key == "lag1" and "zero" in part.values else f"{rate} / 2"
-            signal = f"{z} + {direct} * ({signal} - {z}{back})"
+            signal = f"{out} + {direct} * ({signal} - {out}{back})"
         return signal
 
     def _declare(self, tag: str, part: Part, **fixed: float) -> None:

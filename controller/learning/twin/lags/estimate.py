@@ -96,7 +96,7 @@ class Problem:
         self._x, self._states = self._beliefs.start, len(twin.states)
         pace = min(SLOW_MEMORIES / len(record.first), 0.04)
         alike = max(2 * evidence.alike, len(self._rows) / SLOW_EVENTS)
-        self._tuned = _Filter(node.noise, node.drift, node.jitter, evidence.alike)
+        self._tuned = _Filter(node.noise, node.drift, node.jitter, max(evidence.alike, alike / 3 * evidence.slow))
         self._slow = _Filter(node.noise, (pace + min(node.body.values["loss"], 0.1)) * pace, pace, alike)
 
     def solve(self, tune: bool = False, rival: float = math.inf) -> Trial:
@@ -208,7 +208,9 @@ class Problem:
         pieces = ("gain", "dead", "product", "floor", "ceiling", "zero")
         relayed = sum(name in self._evidence.modelled for name in node.paths)  # their errors add to this sensor's
         return (
-            self._states + relayed + (late + sum(key in it.values for it in node.parts.values() for key in pieces)) / 2
+            self._states
+            + 2 * relayed
+            + (late + sum(key in it.values for it in node.parts.values() for key in pieces)) / 2
         )
 
 

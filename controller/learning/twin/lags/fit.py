@@ -99,9 +99,12 @@ class _Candidate:
 
     def improved(self, modelled: frozenset[str]) -> Node:
         quick, slow = (replace(it, modelled=modelled) for it in (self._evidence, self._slow))
-        best = self._broad
-        if not self._explains(best):
-            best = improve(quick, self._guesser, Problem(quick, self._best.node, self._best.anchor).solve())
+        best = self._broad if self._explains(self._broad) else self._best
+        # Only a measured input can act as a fan does. Between two modelled sensors a product could run away.
+        parts = {name: it.without("product") if name in modelled else it for name, it in best.node.parts.items()}
+        best = best._replace(node=replace(best.node, parts=parts))
+        if not self._explains(self._broad):
+            best = improve(quick, self._guesser, Problem(quick, best.node, best.anchor).solve())
             if not self._explains(Problem(slow, best.node, best.anchor).solve()):
                 return replace(best.node, slow=False)
         return replace(improve(slow, self._guesser, Problem(slow, best.node, best.anchor).solve()).node, slow=True)

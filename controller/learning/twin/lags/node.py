@@ -27,6 +27,7 @@ class Part:
             bias            what is added in a period with every source at its origin
             soak, fill      the shares of the gap between them that the body loses to a store, such as a wall, in a
                             period, and that the store makes up
+            bottom          the reading of a tank that is empty: its loss goes as the square root of its depth
             floor, ceiling  where it stops
     """
 
@@ -37,6 +38,7 @@ class Part:
     delay: int = 0
     rings: bool = False  # the second lag feeds back to the first, which makes a damped oscillator of them
     pivot: float = 0.0
+    drains: bool = False  # a path's first lag is such a tank
 
     @property
     def lags(self) -> tuple[str, ...]:
@@ -79,7 +81,9 @@ class Node:
     @property
     def form(self) -> frozenset[object]:
         """Equal for nodes that differ only in what is fitted."""
-        pieces = ((name, key) for name, it in self.parts.items() for key in (*it.values, it.delay, "rings" * it.rings))
+        pieces = (
+            (name, key) for name, it in self.parts.items() for key in (*it.values, it.delay, (it.rings, it.drains))
+        )
         return frozenset((self.warm, *pieces))
 
     def changed(self, name: str, part: Part | None) -> "Node":

@@ -64,9 +64,15 @@ def _tuned(evidence: Evidence, trial: Trial) -> Trial:
 
 def _neighbours(evidence: Evidence, guesser: Guesser, node: Node) -> Iterator[Node]:
     yield replace(node, warm=not node.warm)
-    if node.warm and "bend0" not in node.body.values:  # a straight line through a bent loss misses its resting point
+    if node.warm and not {"bend0", "bottom"} & {
+        *node.body.values
+    }:  # a straight line through a bent loss misses its resting point
         yield replace(node.changed(node.sensor, _bent(node.body, loss_knots(node))), warm=False)
     longest = max((len(path.lags) for path in node.paths.values()), default=0)
+    if "bottom" not in node.body.values:
+        yield _tank(evidence, node)
+        if any(path.lags for path in node.paths.values()):  # tanks come in cascades, which are best tried whole
+            yield _tank(evidence, _cascade(evidence, node))
     for body in (*_other_lags(node.body, MOST_LAGS + 1 - longest), *_other_bodies(evidence, node)):
         # A body that rests against a stop is not in balance there.
         yield replace(node.changed(node.sensor, body), warm=node.warm or bool({"floor", "ceiling"} & {*body.values}))
@@ -82,6 +88,33 @@ def _neighbours(evidence: Evidence, guesser: Guesser, node: Node) -> Iterator[No
     for source in evidence.sources:
         if source not in node.paths and len(node.paths) < MOST_PATHS:
             yield node.changed(source, guesser.path(node, source))
+
+
+def _strongest(node: Node) -> str:
+    return max(node.paths, key=lambda name: abs(node.paths[name].values["gain"]))
+
+
+def _tank(evidence: Evidence, node: Node) -> Node:
+    """With a body that drains by the square root, and that is as fast and as well balanced at the mean reading."""
+    body, mean = node.body, float(np.nanmean(evidence.readings))
+    bottom = node.low if node.parts[_strongest(node)].values["gain"] > 0 else node.high
+    loss, depth = body.values["loss"], mean - bottom
+    bias = body.values["bias"] + loss * (2 * depth - (mean - body.origin))
+    tank = body.without("bend", "floor").having(bottom=bottom, bias=bias, loss=loss * math.sqrt(abs(depth) / body.unit))
+    return node.changed(node.sensor, tank)
+
+
+def _cascade(evidence: Evidence, node: Node) -> Node:
+    """With plain paths, in which an actuator's lag is a tank."""
+    for source, path in node.paths.items():
+        if source in evidence.rig.actuators:
+            drive = (evidence.sources.get(source, np.zeros(1)) - path.origin) / path.unit
+            bends = math.prod(path.values.get(f"bend{k}", 1.0) for k, it in enumerate(path.knots) if it < drive.mean())
+            plain = path.without("bend", "dead", "product", "zero").having(gain=path.values["gain"] * bends)
+            node = node.changed(source, replace(plain, drains=bool(path.lags) and not path.rings))
+        elif source in evidence.modelled and len(node.paths) > 1:
+            node = node.changed(source, None)
+    return node
 
 
 def _other_lags(part: Part, room: int) -> Iterator[Part]:
@@ -113,18 +146,18 @@ def _longer(part: Part, rate: float) -> Part:
 def _shorter(part: Part) -> Part:
     """Without its fastest lag."""
     if len(part.lags) == 1:
-        return part.without("lag", "zero")
+        return replace(part.without("lag", "zero"), drains=False)
     return replace(part.without("lag2").having(lag1=min(part.values[key] for key in part.lags)), rings=False)
 
 
 def _reordered(node: Node) -> Iterator[Node]:
     """The same lags in another order. Only a load, a bend or a product can tell them apart."""
-    source = max(node.paths, key=lambda name: abs(node.paths[name].values["gain"]))
+    source = _strongest(node)
     path, body = node.parts[source], node.body
 
     def lags_of(part: Part, other: Part) -> Part:
         values = {key: it for key, it in other.values.items() if key.startswith(("lag", "zero"))}
-        return replace(part.without("lag", "zero").having(**values), rings=other.rings)
+        return replace(part.without("lag", "zero").having(**values), rings=other.rings, drains=False)
 
     if path.lags or body.lags:
         yield node.changed(source, lags_of(path, body)).changed(node.sensor, lags_of(body, path))
@@ -143,8 +176,11 @@ def _reordered(node: Node) -> Iterator[Node]:
 
 def _other_bodies(evidence: Evidence, node: Node) -> Iterator[Part]:
     body = node.body
-    yield body.without("bend") if "bend0" in body.values else _bent(body, loss_knots(node))
     loss = body.values["loss"]
+    if "bottom" in body.values:
+        yield body.without("bottom").having(bias=body.values["bias"] - loss * (body.origin - body.values["bottom"]))
+    else:
+        yield body.without("bend") if "bend0" in body.values else _bent(body, loss_knots(node))
     if "soak" in body.values:
         yield body.without("soak", "fill").having(loss=min(loss + body.values["soak"] / 2, 0.9))
     else:
@@ -161,9 +197,11 @@ def _other_curves(evidence: Evidence, node: Node, source: str) -> Iterator[Part]
     path = node.parts[source]
     if "product" in path.values:
         yield path.without("product")
-    else:
+    elif source not in evidence.modelled:
         yield replace(path.having(product=0.0), pivot=float(np.nanmean(evidence.readings)))
     actuator = evidence.rig.actuators.get(source)
+    if actuator and path.lags and not path.rings:
+        yield replace(path, drains=not path.drains)
     if actuator and (actuator.range or len(actuator.levels) > 2):
         places = (np.array(actuator.levels) - path.origin) / path.unit
         inner = places if actuator.listed and len(places) <= MOST_LEVELS else np.r_[SHARES, 0, np.negative(SHARES)]

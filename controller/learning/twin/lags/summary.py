@@ -28,6 +28,8 @@ def _described(rig: Rig, node: Node) -> dict[str, Any]:
     middle = (node.low + node.high) / 2 - body.origin
     passed = (k for k, knot in enumerate(body.knots) if (middle > knot) == (knot > 0))
     loss = body.values["loss"] * math.prod(body.values.get(f"bend{k}", 1.0) for k in passed)
+    if "bottom" in body.values:
+        loss /= math.sqrt(abs(body.origin + middle - body.values["bottom"]) / body.unit + 1e-3)
     sources = {
         name: {
             "rate": path.values["gain"] / rig.period,
