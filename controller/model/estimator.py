@@ -17,6 +17,11 @@ from qloop.controller.rig.schema import Rig
 from qloop.controller.store.rows import Floats
 
 NUDGE = 1e-3  # of a state's scale, for finite differences: small, yet far above the rounding of a 32-bit float
+# A load that has been steady can still step. The sign of that is an innovation that stays to one side: its mean over
+# about four periods, in standard deviations, passes ALARM, which chance does once in ten thousand periods.
+FADE, ALARM = 0.25, 1.5
+WILD = 4.0  # standard deviations: the most that one reading counts for, so that a spike alone raises no alarm
+STEP = 0.1  # of the innovation: the doubt that an alarm adds to the load, which has taken some periods to show
 
 
 @by_reference
@@ -31,11 +36,13 @@ class Estimator(NamedTuple):
     drift: Floats
     noise: Floats  # by sensor; 0 for a measured input
     turn: Floats  # by sensor: the range of one that wraps, or 0
+    load: Floats  # by sensor: the index of the state that takes up its disturbances, or -1
     safe: Floats  # by actuator
     point: Floats  # the estimate, as `Twin.point` names it
     covariance: Floats
     flight: Floats  # outputs that have been applied and have not yet acted, the oldest first
     innovation: Floats  # by sensor: the latest reading less its prediction
+    bias: Floats  # by sensor: the recent mean of that, in standard deviations
     jacobian: Floats  # the rest is room to work in
     here: Floats
     there: Floats
@@ -44,6 +51,7 @@ class Estimator(NamedTuple):
 def make_estimator(rig: Rig, twin: Twin) -> Estimator:
     n, p = len(twin.states), len(twin.sensors)
     turns = {name: reading.turn for name, reading in twin.readings.items()}
+    loads = {name: twin.point.index(it.load) for name, it in twin.readings.items() if it.load}
     return Estimator(
         compiled(twin.start),
         compiled(twin.step),
@@ -53,10 +61,12 @@ def make_estimator(rig: Rig, twin: Twin) -> Estimator:
         np.array([state.drift for state in twin.states], np.float64),
         np.array([twin.readings[name].noise if name in twin.readings else 0.0 for name in twin.sensors]),
         np.array([sensor.span if sensor.wrap else turns.get(name, 0.0) for name, sensor in rig.sensors.items()]),
+        np.array([loads.get(name, -1) for name in twin.sensors], np.float64),
         np.array(list(rig.spec.safe.values())),
         np.zeros(len(twin.point)),
         np.zeros((n, n)),
         np.zeros((twin.delay, len(twin.actuators))),
+        np.zeros(p),
         np.zeros(p),
         np.zeros((max(n, p), n)),
         np.zeros(max(n, p)),
@@ -73,6 +83,8 @@ def start(e: Estimator, readings: Floats) -> None:
         e.point[n + p + j] = e.safe[j]
         for t in range(len(e.flight)):
             e.flight[t, j] = e.safe[j]
+    for s in range(p):
+        e.bias[s] = 0.0
     run(e.start, e.point, e.point)
     for i in range(n):
         for k in range(n):
@@ -132,6 +144,10 @@ def correct(e: Estimator, readings: Floats) -> float:
                 covariance[k, i] = covariance[i, k]
         e.innovation[s] = innovation
         misfit += innovation * innovation / variance + math.log(variance)
+        e.bias[s] += FADE * (min(max(innovation / math.sqrt(variance), -WILD), WILD) - e.bias[s])
+        if e.load[s] >= 0 and abs(e.bias[s]) > ALARM:
+            i = int(e.load[s])
+            covariance[i, i] += (abs(e.bias[s]) - ALARM) * (STEP * innovation) * (STEP * innovation)
     return misfit
 
 

@@ -10,7 +10,7 @@ from qloop.controller.kernels.native import Routine, run
 from qloop.controller.model.estimator import Estimator, around, correct, make_estimator, predict, start
 from qloop.controller.model.record import Mask, Record
 from qloop.controller.model.twin import Twin
-from qloop.controller.store.rows import Floats, Log
+from qloop.controller.store.rows import FALSE_READING, Floats, Log
 
 RESTED = 200  # periods of unchanging readings, from which the estimator finds the load
 
@@ -48,24 +48,25 @@ def forecast_errors(e: Estimator, record: Record, followed: Track, restarts: Mas
 def free_run(twin: Twin, log: Log) -> Floats:
     """The readings that the twin foresees at each row, from the outputs, the measured inputs and the first readings.
 
-    A log does not say what came before it. Of a device at work under its first outputs, and one that has long been at
-    rest under the safe ones, in surroundings that its first readings show, the better supposition is taken.
+    A log does not say what came before it. The device is taken to have been at rest, in the surroundings that its
+    first readings show, if those are plausible; and otherwise to have been at work under its first outputs.
     """
-    record, working, resting = Record.of(log), make_estimator(log.rig, twin), make_estimator(log.rig, twin)
-    working.safe[:] = record.outputs[0]
+    record, e = Record.of(log), make_estimator(log.rig, twin)
     before = np.r_[np.zeros(RESTED, np.intp), np.arange(len(record.first))]
-    rested = Record(*(it[before] for it in record[:-1]), record.rows)
-    rested.outputs[:RESTED], rested.first[1 : RESTED + 1] = resting.safe, False
-    settled = Track(*(it[RESTED:] for it in track(resting, rested)))
-    runs = (forecast_errors(working, record, it, record.first) for it in (track(working, record), settled))
-    errors = min(runs, key=lambda it: np.nansum((it / [sensor.span for sensor in log.rig.sensors.values()]) ** 2))
+    rested = Record(record.readings[before], record.outputs[before], record.first[before], record.time, record.rows)
+    rested.outputs[:RESTED], rested.first[1 : RESTED + 1] = e.safe, False
+    followed = Track(*(it[RESTED:] for it in track(e, rested)))
+    if not all(abs(followed.points[0, i]) < it.spread for i, it in enumerate(twin.states) if it.load):
+        e.safe[:] = record.outputs[0]
+        followed = track(e, record)
+    errors = forecast_errors(e, record, followed, record.first)
     errors[record.first] = 0.0
     return np.asarray((record.readings - errors)[record.rows])
 
 
 def free_run_error(twin: Twin, log: Log) -> dict[str, float]:
     """The root mean square by which `free_run` misses each modelled sensor."""
-    errors = log.readings - free_run(twin, log)
+    errors = (log.readings - free_run(twin, log))[~log.marked(FALSE_READING)]
     return {name: rms(errors[:, twin.sensors.index(name)]) for name in twin.readings}
 
 

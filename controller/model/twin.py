@@ -24,6 +24,7 @@ class Reading(NamedTuple):
     expression: str  # of the states, the measured inputs and the parameters
     noise: float  # its standard deviation, rounding included
     turn: float = 0.0  # for a sensor that the log shows to wrap, though the rig may not say so
+    load: str | None = None  # the state that takes up a sudden disturbance, in this reading's unit a period
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from qloop.controller.model.prediction import free_run
+from qloop.controller.model.prediction import free_run_error
 from qloop.controller.rig.load import RigSource, load_rig
 from qloop.controller.rig.schema import Rig
 from qloop.controller.runtime.devices import Say
@@ -20,7 +20,7 @@ from qloop.controller.sources.resample import resample
 from qloop.controller.sources.rows import complete, from_run
 from qloop.controller.sources.table import read_samples
 from qloop.controller.store.reader import RunPath, RunReader
-from qloop.controller.store.rows import FALSE_READING, FIRST, Log
+from qloop.controller.store.rows import Log
 from qloop.controller.store.status import status
 from qloop.drivers.errors import InputError
 
@@ -72,7 +72,11 @@ def learn(
         else:
             session.learner.consolidate()
     # How closely a log followed setpoints that were filled in afterwards says nothing about the policy.
-    return status(out) | {"progress": []} | ({} if checked is None else {"rmse": _rmse(rig, out, checked)})
+    return (
+        status(out)
+        | {"progress": []}
+        | ({} if checked is None else {"rmse": free_run_error(load_twin(out)[1], checked)})
+    )
 
 
 def read_source(rig: Rig, path: Path, how: Reading, simulated: bool, say: Say) -> tuple[Log, bool]:
@@ -86,14 +90,3 @@ def read_source(rig: Rig, path: Path, how: Reading, simulated: bool, say: Say) -
     if not len(log.transitions):
         raise InputError(f"{path}: it holds no two good readings one period apart")
     return log, simulated
-
-
-def _rmse(rig: Rig, run: RunPath, log: Log) -> dict[str, float]:
-    # The twin is shown the first reading of each stretch and no other.
-    blind = Log(rig, log.data.copy())
-    blind.readings[:] = log.readings[np.maximum.accumulate(log.marked(FIRST) * np.arange(len(log)))]
-    errors = (free_run(load_twin(run)[1], blind) - log.readings)[~log.marked(FALSE_READING)]
-    errors = np.column_stack(
-        [sensor.around(error) for sensor, error in zip(rig.sensors.values(), errors.T, strict=True)]
-    )
-    return dict(zip(rig.sensors, np.sqrt(np.nanmean(errors**2, axis=0)).tolist(), strict=True))

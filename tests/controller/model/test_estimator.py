@@ -32,3 +32,17 @@ def test_it_finds_a_load_behind_noise_and_dead_time():
 
 def test_a_twin_survives_json():
     assert Twin.from_data(json.loads(json.dumps(LAG.to_data()))) == LAG
+
+
+@pytest.mark.parametrize("load, found", [("_load", True), (None, False)])
+def test_a_load_that_has_been_steady_is_followed_soon_after_it_steps(load, found):
+    states = State("_T", "T1", "_T + _load - 0.02 * (_T - 20)", 70, 1, 0), State("_load", "0", "_load", 1, 0.1, 1e-5)
+    twin = Twin("lags", ("T1",), ("Q1",), states, {"T1": Reading("_T", 0.05, load=load)})
+    estimator, rng, true = make_estimator(heater(), twin), np.random.default_rng(0), 20.0
+    start(estimator, np.array([true]))
+    for t in range(515):
+        true += -0.2 * (t >= 500) - 0.02 * (true - 20)
+        predict(estimator, np.zeros(1))
+        correct(estimator, np.array([true + rng.normal(0, 0.05) + 2 * (t == 490)]))
+        assert t != 499 or abs(estimator.point[1]) < 0.002  # a spike is no step
+    assert (estimator.point[1] == pytest.approx(-0.2, rel=0.2)) == found

@@ -1,6 +1,6 @@
 """The equations of a lag network, written once. The fit runs them a node at a time, and everything else as a whole."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from qloop.controller.kernels.program import Assignment
 from qloop.controller.learning.twin.lags.node import Node, Part
@@ -18,10 +18,13 @@ def parameter(rig: Rig, node: Node, part: str, key: str) -> str:
     return f"_{key}{_tag(rig, node, part)}"
 
 
-def write_twin(rig: Rig, nodes: Sequence[Node]) -> Twin:
+def write_twin(rig: Rig, nodes: Sequence[Node], spreads: Mapping[str, float] | None = None) -> Twin:
+    """`spreads` are those of each sensor's load on another day. Without them the twin is one to be fitted: its loads
+    begin at 0 and never step, and its stores begin level with their bodies, so that a free run can do as it does.
+    """
     delays = [path.delay for node in nodes for source, path in node.paths.items() if source in rig.actuators]
-    writer = _Writer(rig, min(delays, default=0))
-    readings = {node.sensor: Reading(writer.reading(node), node.noise) for node in nodes}
+    writer = _Writer(rig, min(delays, default=0), spreads)
+    readings = {node.sensor: writer.reading(node) for node in nodes}
     writer.signals = {name: f"({it.expression})" for name, it in readings.items()}
     for node in nodes:
         writer.body(node)
@@ -54,21 +57,22 @@ def _outflow(depth: str, rate: str) -> str:
 class _Writer:
     """Each method adds what a piece needs, and returns the expression of what comes out of it."""
 
-    def __init__(self, rig: Rig, delay: int) -> None:
-        self.rig, self.delay = rig, delay
+    def __init__(self, rig: Rig, delay: int, spreads: Mapping[str, float] | None) -> None:
+        self.rig, self.delay, self.spreads = rig, delay, spreads
         self.states: dict[str, State] = {}
         self.terms: list[Assignment] = []
         self.parameters: dict[str, float] = {}
         self.signals: dict[str, str] = {}  # what stands for each modelled sensor in the equations of the others
 
-    def reading(self, node: Node) -> str:
+    def reading(self, node: Node) -> Reading:
         tag = _tag(self.rig, node, node.sensor)
         # At work, the lags trail the body by what it moves in their time.
         trail = node.push * sum(1 / node.body.values[key] for key in node.body.lags)
         spread = 10 * node.noise + node.warm * min(WARM * trail, node.high - node.low)
         body = State(f"_body{tag}", node.sensor, "", node.body.unit, spread, node.jitter * node.noise)
         self.states[body.name] = body
-        return self._lags(tag, node.body, body.name, body._replace(spread=10 * node.noise, drift=0.0))
+        shown = self._lags(tag, node.body, body.name, body._replace(spread=10 * node.noise, drift=0.0))
+        return Reading(shown, node.noise, load=f"_load{tag}" if self.spreads else None)
 
     def body(self, node: Node) -> None:
         tag, part = _tag(self.rig, node, node.sensor), node.body
@@ -84,7 +88,8 @@ class _Writer:
         if "soak" in part.values:
             store = f"_store{tag}"
             filled = f"{store} + _fill{tag} * ({x} - {store})"
-            self.states[store] = State(store, node.sensor, filled, part.unit, node.noise, 0.0)
+            spread = node.noise + bool(self.spreads) * WARM * (node.high - node.low)
+            self.states[store] = State(store, node.sensor, filled, part.unit, spread, 0.0)
             pushes += f" - _soak{tag} * ({x} - {store})"
         moved = f"{x} + ({load} + _bias{tag} - _loss{tag} * {rise}{pushes})"
         for stop, side in (("floor", "min"), ("ceiling", "max")):
@@ -93,7 +98,8 @@ class _Writer:
                 moved = f"{free} - {1 - LEAK} * {side}({free} - _{stop}{tag}, 0)"
         self.states[x] = self.states[x]._replace(next=moved)
         drift = node.drift * node.noise
-        self.states[load] = State(load, "0", load, node.push or node.noise, drift, drift, load=True)
+        spread = drift + (self.spreads[node.sensor] if self.spreads else 0.0)
+        self.states[load] = State(load, "0", load, node.push or node.noise, spread, drift, load=True)
 
     def _path(self, node: Node, source: str, x: str) -> str:
         tag, part = _tag(self.rig, node, source), node.parts[source]

@@ -23,7 +23,7 @@ FEWEST_ROWS = 12
 CONVINCING, CONVINCING_SHARE = 12.0, 0.4
 EXPLAINED = 0.5
 UNEXPLAINED = 0.2
-SURROUNDINGS = 0.1  # of a sensor's scale: how far its reading at rest may be, another day, from that in the log
+SURROUNDINGS = 0.05  # of a sensor's scale: how far its reading at rest may be, another day, from that in the log
 
 
 def fit(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Twin | None:
@@ -130,6 +130,6 @@ def _finished(rig: Rig, nodes: list[Node], evidence: dict[str, Evidence]) -> Twi
         bias = node.body.values["bias"] + float(loads.mean())  # a free run has no estimate of the load to help it
         centred.append(node.changed(node.sensor, node.body.having(bias=bias)))
         spreads[node.sensor] = math.hypot(loads.std(), SURROUNDINGS * node.body.unit * node.body.values["loss"])
-    twin, each = write_twin(rig, centred), iter(spreads.values())
-    states = tuple(it._replace(spread=max(next(each), it.spread)) if it.load else it for it in twin.states)
-    return replace(twin, states=states, facts={"nodes": [asdict(it) for it in nodes], **facts_of(rig, centred)})
+    # It may be started on a device at work, whatever the log began with.
+    twin = write_twin(rig, [replace(it, warm=True) for it in centred], spreads)
+    return replace(twin, facts={"nodes": [asdict(it) for it in nodes], **facts_of(rig, centred)})
