@@ -103,7 +103,8 @@ class Debt:
                 fall = max(self._rested_from - reading, 0.0) * self._rest / self._rested
                 rise = self._rises.max() * BURST / 2 ** (TRIES - self._tries)
                 self._left = max(self._try, rise, min(self._try + fall, 2 * rise))
-                self._tries, self._rested = self._tries + 1, 0
+                hidden = fall > self._left / 2  # then it cannot be the last
+                self._tries, self._rested = min(self._tries + 1, TRIES - hidden), 0
         return self._rises * (self._left <= 0)
 
     @property

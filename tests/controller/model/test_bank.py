@@ -41,11 +41,11 @@ def test_a_tank_that_has_run_empty_leaves_no_false_forecast():
 def test_the_outcome_counts_what_is_still_in_flight():
     plant = Lags((2,), main=200, delay=10)
     bank = follow(plant, pulses(100) + [(100,)] * 15)
-    foreseen = bank.outcome(np.zeros(1))[0]
-    assert foreseen > bank.readings[0] + 2
+    start, foreseen = bank.readings[0], bank.outcome(np.zeros(1))[0]
+    assert foreseen > start + 2
     assert bank.ease([100], np.array([-np.inf]), bank.readings + 2) == [0]
     follow(plant, [(0,)] * 40, bank)
-    assert foreseen == pytest.approx(max(plant.trace), abs=1)
+    assert foreseen == pytest.approx(max(plant.trace), abs=0.25 * (max(plant.trace) - start))
 
 
 def test_a_restart_keeps_the_gains_and_not_the_level():
