@@ -42,6 +42,7 @@ class Riccati(NamedTuple):
     floor: Floats  # beyond these it costs `stiffness` times the square of the excess
     ceiling: Floats
     stiffness: Floats
+    knee: Floats  # the excess beyond which that cost grows only in proportion: a Huber loss
     price: Floats  # what each unit of it costs besides
     rest: Floats  # the states and outputs at which the cost is least
     rest_gains: Floats  # as `gains`, for the feedback that holds the twin there
@@ -263,8 +264,9 @@ def _stage_cost(r: Riccati) -> float:
         run(r.cost, r.nominal, r.result)
         total += r.result[0] / 4
     for v in range(len(r.values)):
-        excess = _excess(r, v)
-        total += r.stiffness[v] * excess * excess + r.price[v] * r.values[v]
+        excess = abs(_excess(r, v))
+        inner = min(excess, r.knee[v])
+        total += r.stiffness[v] * inner * (2 * excess - inner) + r.price[v] * r.values[v]
     return total
 
 
@@ -300,8 +302,9 @@ def _add_cost(r: Riccati, v: int, weight: float) -> None:
     curvature = max(curvature, abs(slope) / r.span[v])
     excess = _excess(r, v)
     if excess != 0 or r.floor[v] == r.ceiling[v]:
-        slope += 2 * r.stiffness[v] * excess
-        curvature += 2 * r.stiffness[v]
+        bend = 2 * r.stiffness[v] * r.knee[v] / max(abs(excess), r.knee[v])
+        slope += bend * excess
+        curvature += bend
     row, size = len(r.places) + v, len(r.variables)
     for a in range(size if curvature > 0 else 0):
         r.q[a, size] += weight * slope * r.jacobian[row, a]

@@ -15,6 +15,9 @@ from qloop.controller.rig.expression import Expression
 from qloop.controller.rig.schema import Rig
 
 
+KNEE = 0.02  # of an output's range. Smaller moves are jitter, to be smoothed; larger ones wear by the distance moved
+
+
 def value_names(rig: Rig) -> tuple[str, ...]:
     return (*rig.names, *(f"_change_{name}" for name in rig.actuators))
 
@@ -60,6 +63,7 @@ def make_riccati(rig: Rig, twin: Twin, regulator: Regulator, estimator: Estimato
         rows.append((spans[j] / 100, spans[j], -math.inf, math.inf, 0.0, side * effort / spans[j]))
     rows += [(span / 100, span, 0.0, 0.0, wear, 0.0) for span, wear in zip(spans, regulator.wear, strict=True)]
     blur, span, floor, ceiling, stiffness, price = np.array(rows).T.copy()
+    knee = np.r_[span[:-m], KNEE * spans]
     blur *= np.isin(names, list(Expression(regulator.cost).names))
     discount = 1.0 if rig.learning.discount is None else rig.learning.discount
     riccati = Riccati(
@@ -74,7 +78,7 @@ def make_riccati(rig: Rig, twin: Twin, regulator: Regulator, estimator: Estimato
         low,
         high,
         np.array([it.max_step or span for it, span in zip(rig.actuators.values(), spans, strict=True)]),
-        *(blur, span, floor, ceiling, stiffness, price),
+        *(blur, span, floor, ceiling, stiffness, knee, price),
         np.array(regulator.rest)[places],
         np.zeros((stages * m, n + m)),
         np.tile(np.array(regulator.setpoints, np.float64), (stages, 1)),

@@ -20,7 +20,7 @@ ACT = 40  # periods under a load, and as many after it
 SETTLING = 30  # periods at rest before the start, for an agent's estimate to settle
 MISJUDGED = 1.15  # a fitted gain may well be this many times too high or too low
 LATE = 0.5  # and its dead time this share of a period too short
-LOAD = 0.03  # of each output's range: a disturbance that comes, and then goes
+LOAD = 0.01  # of each output's range: a disturbance that comes, and then goes
 JUMP = 0.4  # of a setpoint's range: enough to saturate most actuators
 
 
@@ -41,7 +41,7 @@ class Rehearsal:
         self._plant, self._cost = make_estimator(rig, twin), compiled(cost_program(rig, twin, regulator.cost))
         ranges = [(it.range if not it.schedule else None) or (0.0, 0.0) for it in rig.setpoints.values()]
         low, high = np.reshape(ranges, (-1, 2)).T
-        jump = np.clip(course[0] + JUMP * (high - low) * (-1) ** np.arange(len(low)), low, high) - course[0]
+        jump = np.clip(course[0] + JUMP * (high - low), low, high) - course[0]
         horizon = sum(regulator.lengths)
         calm = 2 * ACT + (horizon if np.ptp(course, axis=0).any() else 0)
         # An agent invests for a horizon ahead, so the scene must last longer than that to show the return.
