@@ -28,7 +28,7 @@ RIPPLE = 3.0  # the height of a sawtooth over its standard deviation, roughly
 THRIFT = 0.05  # of the blur: the error that is accepted for the sake of spending less
 WALL = 0.03  # of a sensor's range: to be this far past a limit costs as much as missing the aim by a quarter of it
 RUNGS = range(-5, 8)  # the wears to try, as powers of 4 times the one that weighs a move like its effect
-TRADE = 0.15  # halving the movement is worth a tenth of the cost
+TRADE = 0.125  # halving the movement is worth a twelfth of the cost
 CLIMB = 1.1  # times the best so far: more than chance makes of a rehearsal
 STILL = 0.01  # of an output's range in a period: less movement than this wears nothing
 
