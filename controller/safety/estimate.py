@@ -4,7 +4,7 @@ import math
 
 from qloop.controller.kernels.jit import portable
 from qloop.controller.kernels.native import run
-from qloop.controller.model.estimator import around, correct, predict, start
+from qloop.controller.model.estimator import NUDGE, around, correct, predict, start
 from qloop.controller.safety.guard import NEAR_LIMIT, Guard, Record, confine
 from qloop.controller.safety.witness import DISPUTED, FAILED, NOISE, STILL, TRUSTED, Witness
 
@@ -15,6 +15,7 @@ MATTERS = 0.1  # of its range: a disagreement that is tested, however far off th
 # A reading is suspected of having frozen when it has repeated itself for so many periods, and so many times as long
 # as it ever has.
 STILL_FOR, STILLER = 60, 4
+UNFORESEEN = 0.2  # of its scale: how far a load may suddenly have moved
 HALVINGS = 6  # in the search for the most drive that a limit leaves room for
 
 
@@ -61,6 +62,15 @@ def advance(w: Witness) -> None:
     for i in range(len(e.nudge), len(w.point)):
         w.point[i] = e.point[i]
     run(e.step, w.point, w.point)
+
+
+@portable
+def reconsider(w: Witness) -> None:
+    """Something unforeseen has happened, so let the estimator find afresh whatever can be disturbed."""
+    e = w.estimator
+    for i in range(len(e.nudge)):
+        if e.drift[i] > 0:
+            e.covariance[i, i] += (e.nudge[i] * (UNFORESEEN / NUDGE)) ** 2
 
 
 @portable

@@ -10,7 +10,7 @@ that of a probe which is cooling in the air, can pass for an answer twice runnin
 import math
 
 from qloop.controller.kernels.jit import portable
-from qloop.controller.safety.estimate import set_right
+from qloop.controller.safety.estimate import reconsider, set_right
 from qloop.controller.safety.guard import TESTING, UNANSWERED, Guard, Record, clip, make_safe
 from qloop.controller.safety.witness import CONTRAST, DISPUTED, FAILED, ROUNDING, STILL, TRUSTED, Witness
 
@@ -71,6 +71,7 @@ def _begin(g: Guard, w: Witness) -> None:
         c.score, c.sum_x, c.sum_y = 0, 0.0, 0.0
     for j in range(len(g.actuators)):
         w.efforts[j].total = 0.0
+    reconsider(w)
 
 
 @portable
@@ -157,6 +158,7 @@ def _judge(g: Guard, w: Witness) -> None:
         w.checks[s].score += _answer(w.checks[s], test.half) if test.free else -int(test.moved)
     if c.score <= score:
         test.size = min(2 * test.size, a.high - a.low)
+        reconsider(w)
     if c.score >= DECIDES:
         set_right(w)
         for s in range(len(w.checks)):

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from qloop.controller.kernels.jit import lean
 from qloop.controller.model.twin import Twin
 from qloop.controller.rig.schema import Rig
-from qloop.controller.safety.estimate import advance, compare, follow, set_right
+from qloop.controller.safety.estimate import advance, compare, follow, reconsider, set_right
 from qloop.controller.safety.guard import Guard, make_guard
 from qloop.controller.safety.readings import believe
 from qloop.controller.safety.witness import DISPUTED, TRUSTED, Witness, make_witness, watched_sensors
@@ -36,14 +36,16 @@ class Testimony:
         flagged, doubted = log.marked(DOUBTED), log.doubted
         passes = np.flatnonzero(flagged[:-1] & ~flagged[1:] & ~doubted[:-1]) + 1
         trusted = int(np.flatnonzero(~doubted).max(initial=0))
-        self.catch_up(log, periods, max(trusted // 2, passes.max(initial=0)))
+        confirmed = max(trusted // 2, int(passes.max(initial=0)))
+        began = int(np.flatnonzero(~flagged[:confirmed]).max(initial=-1))
+        self.catch_up(log, periods, began if confirmed in passes else -1, confirmed)
         if flagged[-1:].any():
             self.witness.checks["standing"][self.watched] = DISPUTED
 
-    def catch_up(self, log: Log, periods: NDArray[np.int64], confirmed: int = -1) -> None:
+    def catch_up(self, log: Log, periods: NDArray[np.int64], doubted: int = -1, confirmed: int = -1) -> None:
         readings = np.where(log.marked(FALSE_READING)[:, None], np.nan, log.readings)
         outputs = np.array(log.outputs, order="C")
-        _replay(self._guard, self.witness, np.ascontiguousarray(readings), outputs, periods, int(confirmed))
+        _replay(self._guard, self.witness, np.ascontiguousarray(readings), outputs, periods, doubted, confirmed)
 
 
 @lean
@@ -61,7 +63,7 @@ def elapse(g: Guard, w: Witness, periods: int) -> None:
 
 @lean
 def _replay(
-    g: Guard, w: Witness, readings: Floats, outputs: Floats, periods: NDArray[np.int64], confirmed: int
+    g: Guard, w: Witness, readings: Floats, outputs: Floats, periods: NDArray[np.int64], doubted: int, confirmed: int
 ) -> None:
     first = g.status[0].first_output
     for t in range(len(readings)):
@@ -74,6 +76,8 @@ def _replay(
         if follow(g, w):
             for s in range(len(g.sensors)):
                 compare(g, w, s)
+            if t == doubted:
+                reconsider(w)
             if t == confirmed:
                 set_right(w)
                 for s in range(len(g.sensors)):
