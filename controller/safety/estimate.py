@@ -97,7 +97,9 @@ def compare(g: Guard, w: Witness, s: int) -> None:
     if not sensor.watched or sensor.failed:
         return
     noise = NOISE * c.noise
-    c.error = around(sensor.last - c.estimate, w.estimator.turn[s])
+    step = around(sensor.last - c.estimate - c.error, w.estimator.turn[s])
+    c.jitter += (abs(step - c.step) / 2 - c.jitter) / 8  # white noise has second differences of about twice its size
+    c.error, c.step = around(sensor.last - c.estimate, w.estimator.turn[s]), step
     c.above, c.below = max(c.above, c.error - noise), min(c.below, c.error + noise)
     _listen(g, c, sensor.last, sensor.span)
     if w.test[0].free and c.standing < DISPUTED:
@@ -153,7 +155,10 @@ def _fits(g: Guard, w: Witness, limit: Record, share: float) -> bool:
     """Whether there is room for a period of that share of all drive towards the limit, and safe outputs after it."""
     e, s = w.estimator, limit.sensor
     c, reading, delay = w.checks[s], g.sensors[s].last, len(e.flight)
-    offset = max(c.above, c.error) if limit.sign > 0 else min(c.below, c.error)
+    # An old error must not rule out the very pulses that could show it to be over.
+    test = w.test[0]
+    kicking = test.sensor >= 0 and test.clock >= 0 and test.kicks
+    offset = max(0.0 if kicking else c.above, c.error) if limit.sign > 0 else min(0.0 if kicking else c.below, c.error)
     edge = reading + ROOM * (limit.value - reading) - offset - (reading - c.estimate - c.error)  # less whole turns
     first = len(w.point) - len(g.actuators)
     for i in range(len(w.point)):

@@ -3,7 +3,7 @@
 Pauses, in which the agent is free, take turns with pulses, in which one actuator is held below (or, if it is hardly
 in use, above) its mean over the pause. The *contrast* of a signal is the third difference of its means over four of
 these. That removes the slow course of a load, and leaves the zigzag. A pulse is answered if the reading's contrast is
-like the estimate's. It counts only if the estimate's has turned round since the one before, so no drift, not even
+clear of noise, at least half the estimate's, and on the same side. It counts only if both have turned round, so no drift, not even
 that of a probe which is cooling in the air, can pass for an answer twice running.
 """
 
@@ -16,7 +16,7 @@ from qloop.controller.safety.witness import CONTRAST, DISPUTED, FAILED, ROUNDING
 
 DECIDES = 3  # more answers than misses pass a sensor, and as many more misses fail it in that round
 ROUNDS = 2  # that it must fail. The second has pulses twice as long, in case the twin's timing was at fault
-WEAKEST, STRONGEST = 0.5, 3.0  # answer that is one, as a share of the twin's
+WEAKEST = 0.5  # answer that is one, as a share of the twin's
 BEFORE = 4  # pulses and pauses that make the first contrast
 LONGEST_ROUND = 16  # pulses and pauses, after which an undecided round is begun again with longer ones
 LONGEST_HALF = 2000  # periods; twice that still fits a small board's int
@@ -41,6 +41,7 @@ def cross_examine(g: Guard, w: Witness) -> bool:
         disputed = disputed or w.checks[s].standing == DISPUTED
     if doubted != test.sensor:
         test.sensor, test.actuator, test.failures, test.clock = doubted, -1, 0, -1
+        test.cornered = False
     if doubted >= 0 and test.clock < 0:
         _begin(g, w)
     if doubted >= 0 and test.clock >= 0 and test.count % 2:
@@ -65,7 +66,7 @@ def _begin(g: Guard, w: Witness) -> None:
     pulse = w.pulses[test.sensor * len(g.actuators) + chosen]
     if chosen != test.actuator:
         test.half, test.size = min(pulse.half * (1 + test.failures), LONGEST_HALF), pulse.size
-    test.actuator, test.clock, test.count, test.way = chosen, 0, 0, 0.0
+    test.actuator, test.clock, test.count, test.way, test.kicks = chosen, 0, 0, 0.0, False
     for s in range(len(w.checks)):
         c = w.checks[s]
         c.score, c.sum_x, c.sum_y = 0, 0.0, 0.0
@@ -104,12 +105,13 @@ def _observe(g: Guard, w: Witness) -> None:
         c = w.checks[s]
         c.sum_x, c.sum_y = c.sum_x + c.estimate, c.sum_y + c.estimate + c.error
         if test.clock == test.half:
-            c.xx, c.xy, c.yy, c.turn = 0.0, 0.0, 0.0, 0.0
+            c.xx, c.xy, c.yy, c.x_turn, c.y_turn = 0.0, 0.0, 0.0, 0.0, 0.0
         if test.clock % test.half == 0:  # each half has its own contrast, so no lag can hide the zigzag from both
             row = 4 * s + (0 if test.clock == test.half else 2)
-            before = w.differences[row, 3]
+            last_x, last_y = w.differences[row, 3], w.differences[row + 1, 3]
             x, y = _contrast(w, row, c.sum_x / test.half), _contrast(w, row + 1, c.sum_y / test.half)
-            c.xx, c.xy, c.yy, c.turn = c.xx + x * x, c.xy + x * y, c.yy + y * y, c.turn + x * before
+            c.xx, c.xy, c.yy = c.xx + x * x, c.xy + x * y, c.yy + y * y
+            c.x_turn, c.y_turn = c.x_turn + x * last_x, c.y_turn + y * last_y
             c.sum_x, c.sum_y = 0.0, 0.0
     if test.clock == 2 * test.half:
         test.clock, test.count = 0, test.count + 1
@@ -135,15 +137,14 @@ def _plan(g: Guard, w: Witness) -> None:
     a, effort, length = g.actuators[test.actuator], w.efforts[test.actuator], 2 * test.half
     if test.count % 2:
         drive, two_way = effort.total / length - a.safe, a.low < a.safe < a.high
-        spare = abs(drive) >= w.pulses[test.sensor * len(g.actuators) + test.actuator].size
-        if spare or g.status[0].manual or (two_way and not test.way):
-            test.way = -1.0 if drive > 0 else 1.0
+        enough = 0.0 if test.cornered else w.pulses[test.sensor * len(g.actuators) + test.actuator].size / 2
+        if g.status[0].manual or (not test.way if two_way else abs(drive) > enough):
+            test.way, test.kicks = -1.0 if drive > 0 else 1.0, False
         elif not two_way:
-            test.way = 1.0 if a.high > a.safe else -1.0
+            test.way, test.kicks = 1.0 if a.high > a.safe else -1.0, True
     else:
-        test.moved = (
-            test.way * (effort.total - effort.owed) > -test.size * length / 2 or effort.total == a.safe * length
-        )
+        test.moved = test.way * (effort.total - effort.owed) > -test.size * length / 2
+        test.cornered = test.cornered or (test.kicks and not test.moved)
     for j in range(len(g.actuators)):
         w.efforts[j].owed, w.efforts[j].total = w.efforts[j].total, 0.0
     effort.owed = clip(effort.owed + test.way * test.size * length, a.low * length, a.high * length)
@@ -157,8 +158,9 @@ def _judge(g: Guard, w: Witness) -> None:
     for s in range(len(w.checks)):
         w.checks[s].score += _answer(w.checks[s], test.half) if test.free else -int(test.moved)
     if c.score <= score:
-        test.size = min(2 * test.size, a.high - a.low)
         reconsider(w)
+        if not (test.kicks and c.yy > _least(c.noise, test.half)):  # never drive harder a device that plainly moves
+            test.size = min(2 * test.size, a.high - a.low)
     if c.score >= DECIDES:
         set_right(w)
         for s in range(len(w.checks)):
@@ -177,9 +179,17 @@ def _judge(g: Guard, w: Witness) -> None:
 @portable
 def _answer(c: Record, half: int) -> int:
     """1 if the reading followed the estimate, -1 if it did not, and 0 if there is no telling."""
-    least = c.noise * max(CONTRAST / math.sqrt(half), ROUNDING)
-    if not (c.turn < 0 and c.xx > least * least):
+    least = _least(c.noise, half)
+    if not c.x_turn < 0:
         return 0
-    if c.xy < WEAKEST * c.xx:
-        return -1
-    return 1 if c.xy < STRONGEST * c.xx and 2 * c.xy * c.xy > c.xx * c.yy else 0  # and within 45° of it in phase
+    if c.yy < max(WEAKEST**2 * c.xx, WEAKEST**2 * _least(max(c.noise, c.jitter), half)):
+        return -1 if c.xx > least else 0
+    if not c.y_turn < 0:  # it moves, and something else is moving it
+        return 0
+    return 1 if c.xy > 0 else -1
+
+
+@portable
+def _least(noise: float, half: int) -> float:
+    """The square of the least contrast that is clear."""
+    return (noise * max(CONTRAST / math.sqrt(half), ROUNDING)) ** 2

@@ -36,15 +36,18 @@ class Check(NamedTuple):
     below: float = 0.0
     previous: float = 0.0  # reading
     recent: float = 0.0  # the reading, smoothed
+    step: float = 0.0  # of the error
+    jitter: float = 0.0  # the noise that the error has had of late
     still: float = 0.0  # periods for which it has repeated one value
     longest: float = 0.0  # such spell that has ended
     score: int = 0  # pulses that it has answered in this round, less those that it has missed
     sum_x: float = 0.0  # over this half of a pulse: of the estimate, x, and of the reading, y
     sum_y: float = 0.0
-    xx: float = 0.0  # over this pulse: products of their contrasts, and of x's with its own a pulse earlier
+    xx: float = 0.0  # over this pulse: products of their contrasts
     xy: float = 0.0
     yy: float = 0.0
-    turn: float = 0.0
+    x_turn: float = 0.0  # and of each with its own a pulse earlier, which is negative if it has turned round
+    y_turn: float = 0.0
 
 
 class Pulse(NamedTuple):
@@ -74,7 +77,9 @@ class Test(NamedTuple):
     way: float = 0.0  # 1 if the pulses raise the output, -1 if they lower it
     clock: int = -1  # periods into this pulse or pause; -1 if a round is yet to begin
     count: int = 0  # pulses and pauses in this round
+    kicks: bool = False  # they add drive, where usually they take it away
     moved: bool = False  # the last pulse was let through
+    cornered: bool = False  # a limit has left no room to add drive
 
 
 class Witness(NamedTuple):
