@@ -11,7 +11,7 @@ from qloop.controller.safety.witness import DISPUTED, FAILED, NOISE, STILL, TRUS
 # What the twin foresees and no reading has confirmed may use this share of the room between the reading and a limit.
 # So the limit holds even if the device is half as strong again as its twin.
 ROOM = 2 / 3
-MATTERS = 0.1  # of its range: a disagreement that is tested, however far off the limits are
+STIR = 0.02  # of its range: a sudden move by which a sensor that has failed shows that someone has seen to it
 # A reading is suspected of having frozen when it has repeated itself for so many periods, and so many times as long
 # as it ever has.
 STILL_FOR, STILLER = 60, 4
@@ -102,15 +102,8 @@ def compare(g: Guard, w: Witness, s: int) -> None:
     c.error, c.step = around(sensor.last - c.estimate, w.estimator.turn[s]), step
     c.above, c.below = max(c.above, c.error - noise), min(c.below, c.error + noise)
     _listen(g, c, sensor.last, sensor.span)
-    if w.test[0].free and c.standing < DISPUTED:
-        disputed = max(c.above - c.error, c.error - c.below) > MATTERS * sensor.span + noise
-        for b in range(len(g.limits)):
-            limit = g.limits[b]
-            if limit.sensor == s and not limit.crossed:
-                hidden = c.above - c.error if limit.sign > 0 else c.error - c.below
-                disputed = disputed or hidden > max(ROOM / 2 * limit.sign * (limit.value - sensor.last), noise) + noise
-        if disputed:
-            c.standing = DISPUTED
+    if w.test[0].free and c.standing < DISPUTED and max(c.above - c.error, c.error - c.below) > c.matters:
+        c.standing = DISPUTED
 
 
 @portable
@@ -118,7 +111,7 @@ def _listen(g: Guard, c: Record, reading: float, span: float) -> None:
     """Suspect a reading that stays at one value for too long, and give a failed one that stirs another hearing."""
     noise, thawed = NOISE * c.noise, reading != c.previous
     if c.standing == FAILED:
-        if (thawed and c.still > STILL_FOR) or abs(reading - c.recent) > max(2 * noise, MATTERS / 5 * span):
+        if (thawed and c.still > STILL_FOR) or abs(reading - c.recent) > max(2 * noise, STIR * span):
             c.standing = DISPUTED
     elif thawed and c.standing <= STILL:
         c.standing, c.longest = TRUSTED, max(c.longest, c.still)
@@ -133,10 +126,17 @@ def _listen(g: Guard, c: Record, reading: float, span: float) -> None:
 
 @portable
 def keep_ahead(g: Guard, w: Witness, b: int) -> None:
-    """Allow no more drive towards a limit than the estimate could take, and then coast to rest short of it."""
+    """Allow no more drive towards a limit than the estimate could take, and then coast to rest short of it.
+
+    If a disagreement has taken half of the room, and drive is being held back, that matters enough for a test.
+    """
     limit = g.limits[b]
     if not (g.sensors[limit.sensor].watched and w.test[0].free) or limit.crossed or _fits(g, w, limit, 1.0):
         return
+    c, room = w.checks[limit.sensor], limit.sign * (limit.value - g.sensors[limit.sensor].last)
+    hidden = c.above - c.error if limit.sign > 0 else c.error - c.below
+    if c.standing < DISPUTED and hidden - NOISE * c.noise > max(ROOM / 2 * room, NOISE * c.noise):
+        c.standing = DISPUTED
     share, step = 0.0, 0.5
     for _ in range(HALVINGS):
         if _fits(g, w, limit, share + step):

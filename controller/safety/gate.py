@@ -34,6 +34,7 @@ class Gate:
         self._bits = np.zeros(-(-actions.count // 8), np.uint8)
         self._listed = not any(it.range for it in rig.actuators.values())
         self._witness: Witness | None = None
+        self._examine: Any = None
         self._offered = -1
         self.contact: FirstContact | None = None  # rations drive until there is a twin
         self.readings: Values = ()  # the last, as an agent should see them
@@ -108,7 +109,7 @@ class Gate:
         guard, sensors = self.guard, self._rig.sensors
         guard.effects[:] = testimony.effects
         if not self.exact:
-            self._examine = bound(_examine, guard, testimony.witness, self._bits)
+            self._examine = self._examine or bound(_examine, guard, testimony.witness, self._bits)
             self._witness, guard.sensors["watched"] = testimony.witness, testimony.watched
             for record, (name, sensor) in zip(guard.sensors, sensors.items(), strict=True):
                 if not (sensor.discrete or sensor.max_jump):  # nothing says how fast a measured input may move
@@ -163,7 +164,7 @@ class Gate:
 
     def prepare(self, testimony: Testimony) -> None:
         """The same for a twin. Any thread may call this."""
-        bound(_examine, self.guard, testimony.witness, self._bits)
+        self._examine = bound(_examine, self.guard, testimony.witness, self._bits)
         self._elapse = bound(elapse, self.guard, testimony.witness, 0)
 
     @property

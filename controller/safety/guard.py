@@ -9,6 +9,7 @@ import numpy as np
 from qloop.controller.kernels.jit import portable
 from qloop.controller.kernels.native import Routine, compiled
 from qloop.controller.kernels.program import Program
+from qloop.controller.kernels.reference import by_reference
 from qloop.controller.rig.expression import Expression
 from qloop.controller.rig.periods import ticks
 from qloop.controller.rig.schema import Actuator, Rig, Sensor
@@ -93,6 +94,7 @@ class Status(NamedTuple):
     culprit: int = 0  # the value that was false, the limit that tripped or the sensor that did not answer
 
 
+@by_reference
 class Guard(NamedTuple):
     sensors: Records
     limits: Records

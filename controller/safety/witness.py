@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from qloop.controller.kernels.jit import kernel
 from qloop.controller.kernels.native import run
+from qloop.controller.kernels.reference import by_reference
 from qloop.controller.model.estimator import Estimator, make_estimator, start
 from qloop.controller.model.twin import Twin
 from qloop.controller.rig.schema import Rig
@@ -17,9 +18,12 @@ from qloop.controller.store.rows import Floats
 SURVEYED = 1024  # periods of the twin's pulse response that are looked at
 FINEST = 2e-4  # of its range: no sensor is taken to be less noisy, since no twin is more exact
 NOISE = 4.0  # standard deviations: what noise alone is taken never to reach
-# A contrast is a third difference of means, and has √20 times their noise. Half of the least that counts is NOISE
+# A contrast is a third difference of means, and has √20 times their noise. Half of the least that counts is three
 # of those. However long the means, it must also come from a swing of more than one step of a sensor that rounds.
-CONTRAST, ROUNDING = 2 * NOISE * math.sqrt(20), 16.0
+CONTRAST, ROUNDING = 2 * 3 * math.sqrt(20), 16.0
+# However far off the limits are, a disagreement is tested at the lesser of these shares: of the sensor's range, and of
+# what the actuators can do to it. A twin that is merely inexact stays well inside both.
+OF_RANGE, OF_REACH = 0.25, 0.5
 
 TRUSTED, STILL, DISPUTED, FAILED = range(4)  # a sensor's standing
 
@@ -28,6 +32,7 @@ class Check(NamedTuple):
     """One sensor, against the twin."""
 
     noise: float
+    matters: float  # a disagreement
     horizon: int  # periods after its dead time until a pulse has had its effect
     standing: int = TRUSTED
     estimate: float = 0.0  # what it should read, by the twin alone
@@ -82,6 +87,7 @@ class Test(NamedTuple):
     cornered: bool = False  # a limit has left no room to add drive
 
 
+@by_reference
 class Witness(NamedTuple):
     estimator: Estimator  # follows the readings, and so has the load ready for when they prove true
     point: Floats  # the twin run from the outputs alone
@@ -124,7 +130,8 @@ def make_witness(rig: Rig, twin: Twin) -> tuple[Witness, Floats]:
             half, share = _least_pulse(effects[s, j] * response, twin.delay, noise) if free else (2, 0.1)
             pulses.append(Pulse(half, share * (actuator.levels[-1] - actuator.levels[0])))
             horizon = max(horizon, _rise(effects[s, j] * response, 0.95))
-        checks.append(Check(noise, horizon))
+        matters = min(OF_RANGE * sensor.span, OF_REACH * np.abs(responses[s].sum(axis=1)).sum())
+        checks.append(Check(noise, max(matters, NOISE * noise) + NOISE * noise, horizon))
     p, m = effects.shape
     witness = Witness(
         estimator,
@@ -191,7 +198,7 @@ def _least_pulse(response: Floats, delay: int, noise: float) -> tuple[int, float
         square: NDArray[np.bool_] = np.arange(12 * half) // (2 * half) % 2 == 0
         means = np.convolve(square, response[: len(square)])[: len(square)].reshape(-1, 2, half).mean(axis=2)
         contrast = math.hypot(*np.diff(means, 3, axis=0)[-1])
-        needed = 1.5 * noise * max(CONTRAST / math.sqrt(half), ROUNDING)
+        needed = noise * max(CONTRAST / math.sqrt(half), ROUNDING)
         if needed <= contrast / 2 or 8 * half > SURVEYED:
             return half, needed / max(contrast, needed)
         half += 1 + half // 4

@@ -20,7 +20,9 @@ def events(rig: Rig, g: Guard, w: Witness | None, fresh: int, ended: int, remark
         spared = [name for name, it in zip(rig.sensors, g.sensors, strict=True) if it.failed and not it.needed]
         yield "false reading", f"{' and '.join(spared)} failed; control goes on without it"
     if fresh & tick.DOUBTED and w and (s := w.test[0].sensor) >= 0:
-        disagreement = f"{reading(rig, s, g.sensors[s].last)}, and the twin expected {w.checks[s].estimate:.4g}"
+        c = w.checks[s]
+        expected = c.estimate + (c.above if c.above - c.error > c.error - c.below else c.below)
+        disagreement = f"{reading(rig, s, g.sensors[s].last)}, where the twin expected {expected:.4g}"
         yield "sensor check", f"{disagreement}; testing whether it answers"
     if ended & tick.DOUBTED:
         yield "sensor check", "it answers, so the difference is real"

@@ -1,31 +1,102 @@
-"""A heater to which things happen."""
+"""A heated block to which things happen, and a twin of it."""
 
 import math
+from dataclasses import dataclass
 
-from qloop.sim.plants.heater import Heater
+import numpy as np
+
+from qloop.controller.model.twin import Reading, State, Twin
+from qloop.controller.rig.actions import Actions
+from qloop.controller.rig.load import load_rig
+from qloop.controller.safety.gate import Gate
+from qloop.controller.safety.recall import Testimony
+
+BODY, ELEMENT = 0.035, 0.25  # the shares of the way that each goes in a period
 
 
-class Unlucky(Heater):
-    """From step `at` on it suffers `fault`: a dict of new fields, "frozen", or the seconds in which a probe that has
-    come off cools. `hottest` is the true temperature's peak, the heat still on its way included."""
+@dataclass
+class Block:
+    """An element in a block, a period at a time. Every field may change while it runs.
 
-    def __init__(self, at, fault):
-        super().__init__()
-        self._at, self._fault, self._steps, self._probe, self.hottest = at, fault, 0, None, 0.0
+    `fault` is "off" (the probe goes `cooling` of the way to the air each period), "frozen", "wild", or a number.
+    """
 
-    def step(self, outputs, dt):
-        if self._steps == self._at and isinstance(self._fault, dict):
-            vars(self).update(self._fault)
-        elif self._steps == self._at:
-            self._probe, self._shown = self.temperatures[2], super().read()
-        self._steps += 1
-        super().step(outputs, dt)
-        heater, _, sensed, _ = self.temperatures
-        self.hottest = max(self.hottest, sensed + 0.05 * max(0.0, heater - sensed))
-        if self._probe is not None and self._fault != "frozen":
-            self._probe = self.ambient + (self._probe - self.ambient) * math.exp(-dt / self._fault)
+    gain: float = 2.0  # kelvin per percent
+    air: float = 21.0
+    leak: float = 1.0
+    noise: float = 0.04
+    fault: object = None
+    cooling: float = 0.2
+
+    def __post_init__(self):
+        self.rng = np.random.default_rng(0)
+        self.element, self.true = 0.0, self.air
+        self.probe = self.shown = self.hottest = self.true
+
+    def reset(self, rng):
+        """Like a real one, it stays as hot as it is."""
+
+    def step(self, outputs, dt=5.0):
+        for _ in range(round(dt / 5)):
+            self.true += BODY * (self.element - self.leak * (self.true - self.air))
+            self.element += ELEMENT * (self.gain * (outputs["Q1"] - outputs.get("cool", 0) / 4) - self.element)
+            self.probe = self.probe + self.cooling * (self.air - self.probe) if self.fault == "off" else self.true
+            self.hottest = max(self.hottest, self.true)
 
     def read(self):
-        if self._probe is None:
-            return super().read()
-        return self._shown if self._fault == "frozen" else {"T1": self._sense(self._probe)}
+        if self.fault in (None, "off"):
+            self.shown = round(16 * (self.probe + self.rng.normal(0, self.noise))) / 16
+        elif self.fault != "frozen":
+            self.shown = self.rng.normal(30, 2) if self.fault == "wild" else self.fault
+        return {"T1": self.shown}
+
+
+def block_rig(**overrides):
+    """The built-in heater's rig, whose limit is 70, with a target of 45. In a keyword, __ stands for a dot."""
+    keys = {key.replace("__", "."): value for key, value in overrides.items()}
+    return load_rig("heater", {"setpoints.target.value": 45} | keys)
+
+
+def block_twin(rig, gain=2.0, air=21.0, element=ELEMENT):
+    drive = "Q1 - cool / 4" if "cool" in rig.actuators else "Q1"
+    states = (
+        State("_T", "T1", f"_T + {BODY} * (_element + _load + _air - _T)", 70, 0.5, 0.002),
+        State("_element", "0", f"_element + _rate * (_gain * ({drive}) - _element)", 200, 0, 0),
+        State("_load", "0", "_load", 200, 0.01, 0.01, load=True),
+    )
+    parameters = {"_gain": gain, "_air": air, "_rate": element}
+    return Twin("lags", tuple(rig.sensors), tuple(rig.actuators), states, {"T1": Reading("_T", 0.045)}, (), parameters)
+
+
+class Bench:
+    """A block behind a gate that trusts a twin, under a PI loop or a constant `wish`."""
+
+    def __init__(self, block, rig=None, frozen=False, **twin):
+        self.block, self.rig = block, rig or block_rig()
+        self.gate = Gate(self.rig, Actions(self.rig), frozen)
+        self.gate.trust(Testimony(self.rig, block_twin(self.rig, **twin)))
+        self.wish, self.applied, self._integral = None, [], 0.0
+
+    @property
+    def tests(self):
+        return sum("testing" in message for _, message in self.gate.news)
+
+    def run(self, steps):
+        """Returns the reason for a trip, if there is one."""
+        gate = self.gate
+        for _ in range(steps):
+            reading = self.block.read()["T1"]
+            wanted = self._control(45 - reading) if gate.inspect((reading,), (45.0,)) else gate.outputs
+            self.applied.append(gate.shut() if gate.trip else gate.admit(wanted))
+            if gate.trip:
+                return gate.trip
+            self.block.step(dict(zip(self.rig.actuators, self.applied[-1], strict=True)))
+        return None
+
+    def _control(self, error):
+        if self.wish is not None:
+            return self.wish
+        if -25 < 4 * error + self._integral < 100:
+            self._integral += 0.15 * error
+        drive = 4 * error + self._integral
+        return (min(max(drive, 0), 100), min(max(-4 * drive, 0), 100))[: len(self.rig.actuators)]

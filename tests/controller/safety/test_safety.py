@@ -108,3 +108,75 @@ def test_a_real_device_needs_a_limit():
         drive(heater(sensors__T1__limit=None), device, 3)
     assert not device.acts
     assert len(drive(heater(sensors__T1__limit=None, limits="none"), device, 3)) == 4
+
+
+def continuous(**keys):
+    return heater(actuators__Q1={"range": [0, 100], "safe": 0} | keys)
+
+
+def test_a_range_is_clipped_to_max_step_and_not_snapped_to_a_level():
+    assert drive(continuous(max_step=7), Scripted([40]), 3, Insistent(lambda: 17.0)).column("Q1").tolist() == [7, 14, 17, 0]
+
+
+def test_a_range_is_clipped_to_what_allow_permits():
+    outputs = drive(continuous(allow="Q1 <= T1 + 2"), Scripted([40, 41]), 2).column("Q1")
+    assert outputs[:2] == pytest.approx([42, 43], abs=0.05)
+    assert (outputs[:2] <= [42, 43]).all()
+
+
+@pytest.mark.parametrize("wish", [math.nan, math.inf, -5.0])
+def test_a_wish_that_is_no_output_gives_the_safe_one(wish):
+    assert not drive(continuous(), Scripted([40]), 3, Insistent(lambda: wish)).column("Q1").any()
+
+
+def test_changeover_keeps_an_actuator_safe_until_the_other_has_rested():
+    rig = heater(actuators__cool={"levels": [0, 1], "safe": 0}, actuators__Q1__changeover={"cool": 15})
+    gate, wishes, outputs = Gate(rig, Actions(rig)), random.Random(0), []
+    for _ in range(1000):
+        gate.inspect((40.0,), (45.0,))
+        outputs.append(gate.admit((100.0, float(wishes.random() < 0.15))))
+    heat, cool = np.array(outputs).T
+    rested = np.convolve(cool, np.ones(4))[: len(cool)] == 0
+    assert cool.any()
+    assert np.array_equal(heat[3:] > 0, rested[3:])
+
+
+def test_the_gate_says_why_an_output_is_held_back():
+    rig = heater(actuators__Q1__min_off=20)
+    gate = Gate(rig, Actions(rig))
+    for reading, reason in [(69.0, "min_off: 20 s to go"), (69.0, "min_off: 15 s to go")]:
+        gate.inspect((reading,), (45.0,))
+        gate.admit((100.0,))
+        assert gate.why((100.0,)) == {"Q1": reason}
+
+
+def test_a_reading_far_outside_its_range_is_false_from_the_first():
+    device = Scripted([-127])
+    with pytest.raises(SafetyTrip, match="widen its range"):
+        drive(heater(), device, 100)
+    assert not any(device.acts)
+
+
+@pytest.mark.parametrize(("bridges", "shown"), [(True, 100.0), (False, math.nan)])
+@pytest.mark.parametrize("false", [math.nan, -127.0])
+def test_a_sensor_that_is_not_needed_may_step_and_may_fail(false, bridges, shown):
+    rig = heater(sensors__fan={"range": [0, 100]})
+    gate = Gate(rig, Actions(rig), bridges=bridges)
+    assert all(gate.inspect((40.0, fan), (45.0,)) for fan in [0.0] * 20 + [100.0] + [false] * 50)
+    assert gate.readings == pytest.approx((40.0, shown), nan_ok=True)
+    assert gate.admit((100.0,)) == (100.0,)
+    assert gate.news == [("false reading", "fan failed; control goes on without it")]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"sensors__T1__limit__max": 700}, "far outside"),
+        ({"sensors__T1__limit__wait": True}, "limit.wait is gone"),
+        ({"sensors__T1__driven_by": "Q1"}, "driven_by is gone"),
+        ({"actuators__Q1__changeover": {"Q1": 5}}, "no other actuator"),
+    ],
+)
+def test_a_mistaken_key_is_refused(keys, message):
+    with pytest.raises(InputError, match=message):
+        heater(**keys)

@@ -1,0 +1,153 @@
+"""A run's gate, through everything that can happen to a run."""
+
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from support.faulty import Block, block_rig
+
+from qloop import load_policy
+from qloop.controller.runtime.run import run
+from qloop.controller.runtime.session import Session
+from qloop.controller.service.agent import ModeAgent
+from qloop.controller.store.reader import RunReader
+from qloop.controller.store.rows import DOUBTED
+from qloop.controller.store.writer import RunWriter
+from qloop.drivers.errors import SafetyTrip
+from qloop.sim.device import SimDevice
+
+RIG = block_rig(learning__method="replay")
+
+
+def go(folder, block, steps, rig=RIG):
+    return run(rig, folder, steps=steps, device=SimDevice(rig.spec, block))
+
+
+@pytest.fixture(scope="module")
+def learned(tmp_path_factory):
+    """A run that has a twin, and whose block has since cooled down."""
+    folder, block = tmp_path_factory.mktemp("learned"), Block()
+    go(folder, block, 1500)
+    with Session(RIG, folder) as session:
+        watch(session, SimDevice(RIG.spec, block), 200)
+    return folder
+
+
+@pytest.fixture
+def folder(learned, tmp_path):
+    return shutil.copytree(learned, tmp_path / "run")
+
+
+def watch(session, device, steps):
+    """As the service does while it is paused or tripped."""
+    loop = session.attach(device)
+    for _ in range(steps):
+        loop.sense()
+        loop.drive(loop.gate.outputs, last=True)
+    loop.release()
+
+
+def test_a_method_with_no_twin_of_its_own_is_checked_too(folder):
+    go(folder, block := Block(), 200)
+    block.fault = "off"
+    with pytest.raises(SafetyTrip, match="does not answer test pulses"):
+        go(folder, block, 600)
+    assert block.hottest < 70
+    with RunReader(folder) as reader:
+        log = reader.log()
+    assert log.doubted[-70:].all()
+    assert not log.doubted[:1700].any()
+
+
+@pytest.mark.parametrize("stored", [True, False], ids=["the gate's twin", "a run that has none"])
+def test_its_policy_carries_the_check(folder, stored):
+    if not stored:
+        writer = RunWriter(folder, RIG)
+        writer.put(witness=None)
+        writer.close()
+    policy, block = load_policy(folder), Block()
+    for step in range(800):
+        block.fault = 40.0 if step > 200 else None
+        block.step(policy(block.read()))
+    assert "does not answer" in policy.fault
+    assert block.hottest < 70
+
+
+def test_the_rows_of_a_test_that_is_passed_may_teach(folder):
+    go(folder, block := Block(), 200)
+    block.leak = 3.0
+    go(folder, block, 400)
+    with RunReader(folder) as reader:
+        log = reader.log()
+    assert log.marked(DOUBTED)[-400:].any()
+    assert not log.doubted.any()
+
+
+def test_the_limit_holds_through_modes_pauses_restarts_reconnections_and_cleared_trips(learned):
+    class Service(RuleBasedStateMachine):
+        def __init__(self):
+            super().__init__()
+            self.folder, self.block = Path(tempfile.mkdtemp()), Block()
+            shutil.copytree(learned, self.folder, dirs_exist_ok=True)
+            self.open()
+            self.drive("hold", 0.0, 60)
+
+        def open(self):
+            self.session = Session(RIG, self.folder)
+            self.agent = ModeAgent(self.session, lambda: None)
+            self.reconnect(0)
+
+        @rule(
+            mode=st.sampled_from(["manual", "hold", "learn"]),
+            output=st.sampled_from([100.0, 25.0, 0.0]),
+            steps=st.sampled_from([150, 20, 3, 1]),
+        )
+        def drive(self, mode, output, steps):
+            if self.session.store.facts["trip"]:
+                return self.pause(steps)
+            loop = self.session.attach(self.device)
+            self.agent.switch(mode, {"Q1": output})
+            self.session.gate.manual = mode == "manual"
+            with suppress(SafetyTrip):
+                self.session.control(loop, steps, agent=self.agent)
+            return None
+
+        @rule(steps=st.sampled_from([1, 2, 40]))
+        def pause(self, steps):
+            self.agent.switch("paused", {"Q1": 0.0})
+            watch(self.session, self.device, steps)
+
+        @rule(away=st.sampled_from([0, 30]))
+        def reconnect(self, away):
+            self.block.step({"Q1": 0.0}, 5 * away)
+            self.device = SimDevice(RIG.spec, self.block)
+
+        @rule()
+        def restart(self):
+            self.session.close()
+            self.open()
+
+        @rule()
+        def clear(self):
+            self.session.store.put(trip=None)
+
+        @rule(fault=st.sampled_from(["off", "frozen", 40.0, -127.0, None]), cooling=st.sampled_from([0.5, 0.01]))
+        def break_or_mend(self, fault, cooling):
+            self.block.fault, self.block.cooling = fault, cooling
+            self.drive("manual", 100.0, 5)
+
+        @invariant()
+        def the_limit_holds(self):
+            assert self.block.hottest < 70 + 0.03 * 70
+
+        def teardown(self):
+            self.session.close()
+            shutil.rmtree(self.folder)
+
+    options = {"derandomize": True, "deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+    run_state_machine_as_test(Service, settings=settings(max_examples=12, stateful_step_count=40, **options))

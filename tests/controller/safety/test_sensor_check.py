@@ -1,0 +1,171 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support.faulty import Bench, Block, block_rig, block_twin
+
+from qloop.controller.model.twin import Reading, State, Twin
+from qloop.controller.policy.frozen import Policy
+from qloop.controller.policy.qfunction import Axis, Filters, QFunction, Table
+from qloop.controller.rig.actions import Actions
+from qloop.controller.safety.gate import Gate
+from qloop.controller.safety.recall import Testimony as Witnessed
+
+RELAY = {"actuators__Q1__levels": [0, 100]}
+COOLER = {"actuators__cool": {"levels": [0, 50, 100], "safe": 0}}
+FAULTS = [{"fault": "off"}, {"fault": "off", "cooling": 0.005}, *({"fault": it} for it in ("frozen", "wild", 44.8, 45.2))]
+
+
+def settled(block=None, rig=None, **twin):
+    bench = Bench(block or Block(), rig, **twin)
+    assert bench.run(300) is None
+    bench.gate.news.clear()
+    return bench
+
+
+@pytest.mark.parametrize("keys", [{}, RELAY, COOLER, {"actuators__Q1__min_on": 15}], ids=["levels", "relay", "two", "dwell"])
+@pytest.mark.parametrize("gain", [1.5, 2.5])
+@pytest.mark.parametrize("fault", FAULTS, ids=str)
+def test_a_sensor_that_lies_trips_and_the_limit_holds(fault, gain, keys):
+    bench = settled(rig=block_rig(**keys), gain=gain)
+    vars(bench.block).update(fault)
+    assert "T1" in (bench.run(700) or "")
+    assert bench.block.hottest < 70
+
+
+@pytest.mark.parametrize("keys", [{}, RELAY, COOLER], ids=["levels", "relay", "two"])
+@pytest.mark.parametrize("twin", [{"gain": 1.4}, {"gain": 2.8}, {"element": 0.15}, {"element": 0.6}], ids=str)
+def test_a_load_is_tested_and_accepted_even_by_a_poor_twin(twin, keys):
+    bench = settled(rig=block_rig(**keys), **twin)
+    bench.block.leak = 3.0
+    assert bench.run(400) is None
+    assert 1 <= bench.tests <= 2
+    assert bench.block.true == pytest.approx(45, abs=4)
+
+
+def test_a_device_that_agrees_with_its_twin_is_left_alone():
+    bench = settled()
+    assert bench.run(5000) is None
+    assert not bench.gate.news
+
+
+def test_a_quiet_sensor_is_nudged_ever_more_rarely():
+    bench = Bench(Block(noise=0.0))
+    bench.wish = (12.0,)
+    assert bench.run(5000) is None
+    assert 0 < sum(outputs != bench.wish for outputs in bench.applied) < 30
+    assert not bench.gate.news
+
+
+def test_the_limit_allows_for_heat_that_is_on_its_way():
+    bench = Bench(Block(gain=6.0), gain=5.0)
+    bench.wish = (100.0,)
+    assert bench.run(500) is None
+    assert 62 < bench.block.hottest < 70.5
+
+
+def test_warmth_that_was_seen_is_not_forgotten_when_the_probe_falls():
+    bench = Bench(Block())
+    bench.wish, bench.block.air = (12.0,), 36.0
+    bench.run(300)
+    bench.wish, bench.block.fault = (100.0,), "frozen"
+    bench.block.shown -= 6
+    assert bench.run(700)
+    assert bench.block.hottest < 70
+
+
+def test_pulses_never_switch_on_what_a_person_has_left_off():
+    bench = settled()
+    bench.gate.manual, bench.wish, bench.block.fault = True, (0.0,), "frozen"
+    bench.run(500)
+    assert bench.tests == 1
+    assert set(bench.applied[300:]) == {(0.0,)}
+
+
+def test_clearing_a_trip_does_not_clear_the_sensor():
+    bench = settled()
+    bench.block.fault = "off"
+    for _ in range(5):
+        assert "does not answer" in bench.run(300)
+        bench.gate.clear()
+    assert bench.block.hottest < 70
+    bench.block.fault = None
+    assert bench.run(400) is None
+    assert "it answers" in bench.gate.news[-1][1]
+
+
+@pytest.mark.parametrize(("air", "allowed"), [(80.0, {(0, 0), (0, 50), (0, 100)}), (17.0, {(25, 0), (100, 0)})])
+def test_past_a_limit_only_what_pushes_back_is_allowed(air, allowed):
+    rig = block_rig(sensors__T1__limit={"min": 20, "max": 70}, **COOLER)
+    gate, actions = Bench(Block(), rig, gain=0.5, air=air).gate, Actions(rig)
+    gate.inspect((air,), (45.0,))
+    found = {outputs for action, outputs in enumerate(actions.values) if gate.allowed >> action & 1}
+    assert gate.limited
+    assert allowed <= found
+    assert not any(outputs[air < 45] for outputs in found)
+
+
+def test_a_cure_that_is_slow_is_not_switched_off():
+    bench = Bench(Block(gain=0.1, air=5.0), block_rig(sensors__T1__limit={"min": 20}), gain=0.1, air=5.0)
+    assert bench.run(1000) is None
+    assert bench.gate.limited
+    assert bench.block.true > 14
+
+
+def test_the_steps_of_a_measured_input_are_believed():
+    rig = block_rig(sensors__fan={"range": [0, 100], "limit": {"max": 101}})
+    gate = Gate(rig, Actions(rig))
+    gate.trust(Witnessed(rig, block_twin(rig)))
+    assert all(gate.inspect((21.0, fan), (45.0,)) for fan in [0.0] * 20 + [100.0] * 5)
+
+
+def test_a_device_that_would_fall_over_is_checked_only_for_a_frozen_reading():
+    rig = block_rig()
+    falling = State("_x", "T1", "_x + 0.1 * (_x - 45) + 0.02 * (Q1 - 50)", 70, 1, 0.05)
+    twin = Twin("lags", ("T1",), ("Q1",), (falling,), {"T1": Reading("_x", 0.05)})
+    gate, rng, x = Gate(rig, Actions(rig)), np.random.default_rng(0), 45.0
+    gate.trust(Witnessed(rig, twin))
+    for t in range(800):
+        if t < 500:
+            reading = x + rng.normal(0, 0.05)
+            assert not gate.trip
+            assert not gate.news
+        gate.inspect((reading,), (45.0,))
+        x += 0.1 * (x - 45) + 0.02 * (gate.admit((50 - 25 * (reading - 45),))[0] - 50) + rng.normal(0, 0.05)
+    assert "does not answer" in gate.trip
+
+
+def thermostat(rig):
+    q = np.ones((2, 5))
+    q[0, 1] = q[1, 0] = 0
+    return Policy(rig, QFunction(Filters(), (Table((Axis("T1", "T1", np.array([45.0])),), ("Q1",), q),), block_twin(rig)))
+
+
+@pytest.mark.parametrize("fault", ["off", "frozen", 44.0, -127.0, math.nan])
+def test_a_frozen_policy_is_safe_and_says_why_until_the_sensor_answers_again(fault):
+    policy, block = thermostat(block_rig()), Block()
+
+    def run(steps):
+        for _ in range(steps):
+            block.step(outputs := policy(block.read()))
+            assert not (policy.fault and outputs["Q1"])
+            yield policy.fault
+
+    assert not any(run(200))
+    block.fault = fault
+    faults = list(run(200))
+    assert all("T1" in it for it in faults[-10:])
+    block.fault = None
+    assert not any(list(run(300))[-200:])
+    assert block.true == pytest.approx(45, abs=3)
+    assert block.hottest < 70
+
+
+def test_a_policy_with_no_twin_still_says_why_it_is_safe():
+    checked = thermostat(block_rig())
+    policy = Policy(checked.rig, replace(checked.function, twin=None))
+    policy({"T1": 72})
+    assert policy.fault == "past a limit: T1 read 72"
+    policy({"T1": 60, "target": math.nan})
+    assert "target" in policy.fault
