@@ -8,6 +8,7 @@ import math
 import statistics
 import tempfile
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -98,10 +99,8 @@ class Outcome(NamedTuple):
 
 def learn(plant: Guarded, method: str, steps: int, folder: str) -> Outcome:
     rig = plant.guarded(method)
-    try:
+    with suppress(qloop.SafetyTrip):
         qloop.run(rig, folder, steps=steps, device=SimDevice(rig.spec, plant, plant.seed), seed=plant.seed)
-    except qloop.SafetyTrip:
-        pass
     with RunReader(folder) as reader:
         return Outcome(reader.facts["trip"], sum("testing" in event.message for event in reader.events()))
 
@@ -134,8 +133,8 @@ def healthy(seeds: Iterable[int], method: str) -> None:
         if trip or plant.beyond > ALLOWED:
             print(f"  {plant.seed} ({plant}): {plant.beyond:.1%} past, ended at {plant.age}: {trip}"[:230], flush=True)
     print(
-        f"Healthy: {trips} of {len(beyond)} tripped, in {sum(tests)} tests; {sum(it > ALLOWED for it in beyond)} passed "
-        f"the limit by over 3%, and the worst by {max(beyond):.1%}"
+        f"Healthy: {trips} of {len(beyond)} tripped, in {sum(tests)} tests; {sum(it > ALLOWED for it in beyond)} "
+        f"passed the limit by over 3%, and the worst by {max(beyond):.1%}"
     )
 
 

@@ -15,8 +15,8 @@ from pathlib import Path
 from served import FAST, HEATER, first_line, get, qloop, until
 
 from qloop.controller.boards.virtual import virtual_board
-from qloop.controller.policy.frozen import load_policy
 from qloop.controller.rig.load import load_rig
+from qloop.controller.runtime.stored_policy import load_policy
 from qloop.controller.store.reader import RunReader
 
 PERIOD = 0.01

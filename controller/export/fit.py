@@ -10,7 +10,6 @@ import numpy as np
 from qloop.controller.export.packing import Packed, pack, size, widths
 from qloop.controller.export.program import Program, lower
 from qloop.controller.export.thinning import thin
-from qloop.controller.policy.frozen import stored_function
 from qloop.controller.policy.greedy import Greedy
 from qloop.controller.policy.qfunction import QFunction
 from qloop.controller.results.evaluation.evaluate import Place, stand_ins
@@ -18,6 +17,7 @@ from qloop.controller.results.evaluation.scores import compare, measure_of, scor
 from qloop.controller.results.evaluation.trials import Schedule, simulate
 from qloop.controller.rig.actions import Values
 from qloop.controller.rig.schema import Rig
+from qloop.controller.runtime.stored_policy import checked_function
 from qloop.controller.store.reader import RunPath, RunReader
 from qloop.drivers.errors import InputError
 
@@ -40,7 +40,7 @@ class Learned:
     @classmethod
     def of(cls, run: RunPath) -> "Learned":
         with RunReader(run) as reader:
-            function = stored_function(reader)
+            function = checked_function(reader)
         if not all(table.finite for table in function.tables):
             raise InputError(f"{run}: its table holds values that are not finite; check the cost, and learn again")
         return cls(run, reader.rig, function, reader.facts["simulated"] is not False, reader.steps)

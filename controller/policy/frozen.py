@@ -1,19 +1,17 @@
 """A learned policy, to call from a program of one's own."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from qloop.controller.model.twin import Twin
 from qloop.controller.policy.lookahead import agent_of
 from qloop.controller.policy.qfunction import QFunction
-from qloop.controller.policy.schedules import rig_in_force
 from qloop.controller.policy.setpoints import Told
 from qloop.controller.rig.actions import Actions, Values
 from qloop.controller.rig.schema import Rig
 from qloop.controller.safety import tick
 from qloop.controller.safety.gate import Gate
 from qloop.controller.safety.recall import Testimony
-from qloop.controller.store.reader import RunPath, RunReader
+from qloop.controller.store.reader import RunReader
 from qloop.drivers.errors import InputError
 
 
@@ -75,19 +73,11 @@ class Policy:
         return gate.trip or (f"past a limit: {gate.remark}" if barred else None)
 
 
-def load_policy(run: RunPath) -> Policy:
-    """The policy of a run as of its latest snapshot."""
-    with RunReader(run) as reader:
-        exact = bool(reader.facts["simulated"] and reader.rig.environment)
-        return Policy(rig_in_force(reader.rig, reader.facts), stored_function(reader), exact)
-
-
 def stored_function(reader: RunReader) -> QFunction:
-    """The policy in a run's latest snapshot. If its method has no twin, it gets the one that the run's gate trusts."""
+    """The policy in a run's latest snapshot."""
     if not (arrays := reader.arrays("policy")):
         raise InputError(f"{reader.path}: this run has no policy yet; continue it with `qloop run`")
-    function = QFunction.from_arrays(arrays)
-    return function if function.twin else replace(function, twin=stored_witness(reader))
+    return QFunction.from_arrays(arrays)
 
 
 def stored_witness(reader: RunReader) -> Twin | None:

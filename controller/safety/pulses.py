@@ -3,8 +3,8 @@
 Pauses, in which the agent is free, take turns with pulses, in which one actuator is held below (or, if it is hardly
 in use, above) its mean over the pause. The *contrast* of a signal is the third difference of its means over four of
 these. That removes the slow course of a load, and leaves the zigzag. A pulse is answered if the reading's contrast is
-clear of noise, at least half the estimate's, and on the same side. It counts only if both have turned round, so no drift, not even
-that of a probe which is cooling in the air, can pass for an answer twice running.
+clear of noise, at least half the estimate's, and on the same side. It counts only if both have turned round since the
+one before, so no drift, not even that of a probe which is cooling in the air, can pass for an answer.
 """
 
 import math
@@ -41,7 +41,7 @@ def cross_examine(g: Guard, w: Witness) -> bool:
         disputed = disputed or w.checks[s].standing == DISPUTED
     if doubted != test.sensor:
         test.sensor, test.actuator, test.failures, test.clock = doubted, -1, 0, -1
-        test.cornered = False
+        test.cornered, test.undecided = False, 0
     if doubted >= 0 and test.clock < 0:
         _begin(g, w)
     if doubted >= 0 and test.clock >= 0 and test.count % 2:
@@ -156,7 +156,7 @@ def _judge(g: Guard, w: Witness) -> None:
     test = w.test[0]
     c, a, score = w.checks[test.sensor], g.actuators[test.actuator], w.checks[test.sensor].score
     for s in range(len(w.checks)):
-        w.checks[s].score += _answer(w.checks[s], test.half) if test.free else -int(test.moved)
+        w.checks[s].score += _answer(w.checks[s], test) if test.free else -int(test.moved)
     if c.score <= score:
         reconsider(w)
         if not (test.kicks and c.yy > _least(c.noise, test.half)):  # never drive harder a device that plainly moves
@@ -170,6 +170,8 @@ def _judge(g: Guard, w: Witness) -> None:
     elif c.score <= -DECIDES or test.count >= LONGEST_ROUND:
         if c.score <= -DECIDES:  # one that has not stirred at all needs no second round
             test.failures += ROUNDS if c.still >= 2 * test.half * test.count and c.standing != STILL else 1
+        else:
+            test.undecided = min(test.undecided + 1, ROUNDS)
         longest = 4 * w.pulses[test.sensor * len(g.actuators) + test.actuator].half
         test.half, test.clock = min(2 * test.half, longest, LONGEST_HALF), -1
         if test.failures >= ROUNDS:
@@ -177,13 +179,15 @@ def _judge(g: Guard, w: Witness) -> None:
 
 
 @portable
-def _answer(c: Record, half: int) -> int:
+def _answer(c: Record, test: Record) -> int:
     """1 if the reading followed the estimate, -1 if it did not, and 0 if there is no telling."""
-    least = _least(c.noise, half)
+    clear = _least(max(c.noise, c.jitter), test.half)
+    if test.undecided >= ROUNDS and c.yy > max(c.xx, clear):  # it is livelier than its twin, and the twin is at fault
+        return 1
     if not c.x_turn < 0:
         return 0
-    if c.yy < max(WEAKEST**2 * c.xx, WEAKEST**2 * _least(max(c.noise, c.jitter), half)):
-        return -1 if c.xx > least else 0
+    if c.yy < WEAKEST**2 * max(c.xx, clear):
+        return -1 if c.xx > _least(c.noise, test.half) else 0
     if not c.y_turn < 0:  # it moves, and something else is moving it
         return 0
     return 1 if c.xy > 0 else -1

@@ -71,12 +71,13 @@ class Effort(NamedTuple):
 
 
 class Test(NamedTuple):
-    free: bool  # the twin can run open loop: the device does not fall over or swing when left to itself
+    free: bool  # the twin can run open loop: left to itself, the device does not fall over, swing or spin
     started: bool = False
     instant: bool = False  # no time has passed since the last tick
     sensor: int = -1  # the one under test
     actuator: int = -1
     failures: int = 0  # rounds of pulses that it has not answered
+    undecided: int = 0  # rounds
     half: int = 0
     size: float = 0.0
     way: float = 0.0  # 1 if the pulses raise the output, -1 if they lower it
@@ -115,7 +116,8 @@ def make_witness(rig: Rig, twin: Twin) -> tuple[Witness, Floats]:
     """Also the `effects` of a guard."""
     estimator = make_estimator(rig, twin)
     responses = _pulse_responses(rig, estimator)
-    free = not any(state.turn for state in twin.states) and all(map(_settles, responses.reshape(-1, SURVEYED)))
+    turns = estimator.turn.any() or any(state.turn for state in twin.states)
+    free = not turns and all(map(_settles, responses.reshape(-1, SURVEYED)))
     if not free:  # only its first move says anything about a device that may be anywhere a little later
         responses[:, :, 8:] = 0.0
     checks, pulses, effects = [], [], np.zeros(responses.shape[:2])

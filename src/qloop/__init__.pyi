@@ -2,7 +2,6 @@ from .controller.boards.sketch import write_sketch as write_sketch
 from .controller.boards.virtual import virtual_board as virtual_board
 from .controller.export.export import export as export
 from .controller.policy.frozen import Policy as Policy
-from .controller.policy.frozen import load_policy as load_policy
 from .controller.results.evaluation.evaluate import evaluate as evaluate
 from .controller.results.report.report import report as report
 from .controller.results.sweeps.sweep import sweep as sweep
@@ -12,6 +11,7 @@ from .controller.rig.template import write_rig as write_rig
 from .controller.runtime.check import check as check
 from .controller.runtime.gym_env import RigEnv as RigEnv
 from .controller.runtime.run import run as run
+from .controller.runtime.stored_policy import load_policy as load_policy
 from .controller.service.client import ServiceClient as ServiceClient
 from .controller.service.serve import Service as Service
 from .controller.service.serve import serve as serve

@@ -11,11 +11,11 @@ from gymnasium.utils.env_checker import check_env
 from support.finite import learn
 from support.rigs import Scripted, heater
 
-from qloop.controller.policy.frozen import load_policy
 from qloop.controller.rig.load import load_rig
 from qloop.controller.runtime.devices import open_simulator
 from qloop.controller.runtime.gym_env import RigEnv
 from qloop.controller.runtime.run import run
+from qloop.controller.runtime.stored_policy import load_policy
 from qloop.controller.store.rows import TERMINAL, TRUNCATED
 from qloop.drivers.clock import RealClock
 from qloop.drivers.errors import DeviceError, InputError, SafetyTrip

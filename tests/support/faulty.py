@@ -1,6 +1,5 @@
 """A heated block to which things happen, and a twin of it."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np

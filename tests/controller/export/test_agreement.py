@@ -9,9 +9,10 @@ from support.exported import CPolicy, micropython_outputs, outputs, python_polic
 from qloop.controller.export import code
 from qloop.controller.export.export import export
 from qloop.controller.export.fit import Learned, fit
-from qloop.controller.policy.frozen import Policy, load_policy
+from qloop.controller.policy.frozen import Policy
 from qloop.controller.policy.qfunction import Axis, Filters, QFunction, Table
 from qloop.controller.rig.schema import Rig
+from qloop.controller.runtime.stored_policy import load_policy
 from qloop.controller.store.reader import RunReader
 
 NO_FILTERS = Filters()

@@ -16,9 +16,9 @@ from support.tools import require
 from qloop.controller.export import code, data
 from qloop.controller.export.export import export
 from qloop.controller.export.fit import Learned, fit
-from qloop.controller.policy.frozen import load_policy
 from qloop.controller.rig.schema import Rig
 from qloop.controller.runtime.run import run
+from qloop.controller.runtime.stored_policy import load_policy
 from qloop.controller.sources.learn import learn
 from qloop.controller.store.reader import RunReader
 from qloop.drivers.errors import InputError

@@ -12,8 +12,9 @@ from qloop.controller.export.export import export
 from qloop.controller.export.fit import Learned, fit
 from qloop.controller.export.packing import advantage, pack, size
 from qloop.controller.export.thinning import thin
-from qloop.controller.policy.frozen import Policy, load_policy
+from qloop.controller.policy.frozen import Policy
 from qloop.controller.policy.qfunction import Axis, Filters, QFunction, Table
+from qloop.controller.runtime.stored_policy import load_policy
 from qloop.controller.store.reader import RunReader
 from qloop.drivers.errors import InputError
 

@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 from support.rigs import Scripted, heater
 
-from qloop.controller.policy.frozen import load_policy, stored_function
+from qloop.controller.policy.frozen import stored_function
 from qloop.controller.rig.load import BUILTIN
 from qloop.controller.runtime.run import run
 from qloop.controller.runtime.session import Session
+from qloop.controller.runtime.stored_policy import load_policy
 from qloop.controller.store.reader import RunReader
 from qloop.controller.store.status import clear_trip, status
 from qloop.drivers.errors import DeviceError, InputError, SafetyTrip

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from support.rigs import Insistent, Scripted, drive, heater
 
+from qloop.controller.rig.actions import Actions
 from qloop.controller.runtime.devices import open_simulator
+from qloop.controller.safety.gate import Gate
 from qloop.controller.store.rows import FALSE_READING, LIMITED
 from qloop.drivers.errors import InputError, SafetyTrip
 
@@ -115,7 +117,12 @@ def continuous(**keys):
 
 
 def test_a_range_is_clipped_to_max_step_and_not_snapped_to_a_level():
-    assert drive(continuous(max_step=7), Scripted([40]), 3, Insistent(lambda: 17.0)).column("Q1").tolist() == [7, 14, 17, 0]
+    assert drive(continuous(max_step=7), Scripted([40]), 3, Insistent(lambda: 17.0)).column("Q1").tolist() == [
+        7,
+        14,
+        17,
+        0,
+    ]
 
 
 def test_a_range_is_clipped_to_what_allow_permits():

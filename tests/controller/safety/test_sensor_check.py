@@ -14,7 +14,11 @@ from qloop.controller.safety.recall import Testimony as Witnessed
 
 RELAY = {"actuators__Q1__levels": [0, 100]}
 COOLER = {"actuators__cool": {"levels": [0, 50, 100], "safe": 0}}
-FAULTS = [{"fault": "off"}, {"fault": "off", "cooling": 0.005}, *({"fault": it} for it in ("frozen", "wild", 44.8, 45.2))]
+FAULTS = [
+    {"fault": "off"},
+    {"fault": "off", "cooling": 0.005},
+    *({"fault": it} for it in ("frozen", "wild", 44.8, 45.2)),
+]
 
 
 def settled(block=None, rig=None, **twin):
@@ -24,7 +28,9 @@ def settled(block=None, rig=None, **twin):
     return bench
 
 
-@pytest.mark.parametrize("keys", [{}, RELAY, COOLER, {"actuators__Q1__min_on": 15}], ids=["levels", "relay", "two", "dwell"])
+@pytest.mark.parametrize(
+    "keys", [{}, RELAY, COOLER, {"actuators__Q1__min_on": 15}], ids=["levels", "relay", "two", "dwell"]
+)
 @pytest.mark.parametrize("gain", [1.5, 2.5])
 @pytest.mark.parametrize("fault", FAULTS, ids=str)
 def test_a_sensor_that_lies_trips_and_the_limit_holds(fault, gain, keys):
@@ -139,7 +145,9 @@ def test_a_device_that_would_fall_over_is_checked_only_for_a_frozen_reading():
 def thermostat(rig):
     q = np.ones((2, 5))
     q[0, 1] = q[1, 0] = 0
-    return Policy(rig, QFunction(Filters(), (Table((Axis("T1", "T1", np.array([45.0])),), ("Q1",), q),), block_twin(rig)))
+    return Policy(
+        rig, QFunction(Filters(), (Table((Axis("T1", "T1", np.array([45.0])),), ("Q1",), q),), block_twin(rig))
+    )
 
 
 @pytest.mark.parametrize("fault", ["off", "frozen", 44.0, -127.0, math.nan])

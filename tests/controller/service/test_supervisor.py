@@ -8,9 +8,9 @@ from support.rigs import Scripted
 from support.serving import files_limited_to, more_steps, running, served_heater, supervised, until
 
 from qloop.controller.boards.virtual import virtual_board
-from qloop.controller.policy.frozen import load_policy
 from qloop.controller.rig.load import load_rig
 from qloop.controller.runtime.session import Session
+from qloop.controller.runtime.stored_policy import load_policy
 from qloop.controller.service.connection import Connection
 from qloop.controller.service.relay import Relay
 from qloop.controller.service.settings import Settings

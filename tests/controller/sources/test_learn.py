@@ -6,10 +6,10 @@ import pytest
 from support.rigs import Insistent, drive, heater
 
 from qloop.controller.learning.learner import Learner
-from qloop.controller.policy.frozen import load_policy
 from qloop.controller.rig.load import load_rig
 from qloop.controller.runtime.devices import open_simulator
 from qloop.controller.runtime.run import run
+from qloop.controller.runtime.stored_policy import load_policy
 from qloop.controller.sources.learn import learn
 from qloop.controller.store.reader import RunReader
 from qloop.drivers.errors import InputError
