@@ -164,6 +164,7 @@ class TwinKeeper:
             self._gate.time = np.nan_to_num(log.wall[-1], nan=-np.inf, neginf=-np.inf)
         else:
             periods[first] = TELEPORTED if self._rig.episode else 0
+            self._gate.time = 0.0
         self._rows.extend(row.tobytes() for row in log.data.astype("<f8"))
         self._periods.extend(np.rint(periods).astype(int).tolist())
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 from support.faulty import Block, block_rig
@@ -150,4 +150,4 @@ def test_the_limit_holds_through_modes_pauses_restarts_reconnections_and_cleared
             shutil.rmtree(self.folder)
 
     options = {"derandomize": True, "deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-    run_state_machine_as_test(Service, settings=settings(max_examples=12, stateful_step_count=40, **options))
+    run_state_machine_as_test(Service, settings=settings(max_examples=12, phases=[Phase.generate], stateful_step_count=40, **options))

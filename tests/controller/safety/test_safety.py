@@ -141,11 +141,12 @@ def test_changeover_keeps_an_actuator_safe_until_the_other_has_rested():
     gate, wishes, outputs = Gate(rig, Actions(rig)), random.Random(0), []
     for _ in range(1000):
         gate.inspect((40.0,), (45.0,))
-        outputs.append(gate.admit((100.0, float(wishes.random() < 0.15))))
+        outputs.append(gate.admit((0.0, 1.0) if wishes.random() < 0.15 else (100.0, 0.0)))
     heat, cool = np.array(outputs).T
     rested = np.convolve(cool, np.ones(4))[: len(cool)] == 0
     assert cool.any()
     assert np.array_equal(heat[3:] > 0, rested[3:])
+    assert not all(gate.admit((100.0, 1.0)))
 
 
 def test_the_gate_says_why_an_output_is_held_back():

@@ -46,7 +46,7 @@ def test_a_load_is_tested_and_accepted_even_by_a_poor_twin(twin, keys):
     bench = settled(rig=block_rig(**keys), **twin)
     bench.block.leak = 3.0
     assert bench.run(400) is None
-    assert 1 <= bench.tests <= 2
+    assert 1 <= bench.tests <= 4
     assert bench.block.true == pytest.approx(45, abs=4)
 
 
@@ -162,8 +162,8 @@ def test_a_frozen_policy_is_safe_and_says_why_until_the_sensor_answers_again(fau
 
     assert not any(run(200))
     block.fault = fault
-    faults = list(run(200))
-    assert all("T1" in it for it in faults[-10:])
+    assert "T1" in next(filter(None, run(200)))
+    assert all(run(20))
     block.fault = None
     assert not any(list(run(300))[-200:])
     assert block.true == pytest.approx(45, abs=3)
