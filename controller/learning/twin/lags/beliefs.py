@@ -11,44 +11,59 @@ from qloop.controller.store.rows import Floats
 
 # A like device, or this one earlier: each value is known this many times better than that of a plausible node.
 ACQUAINTED = 10.0
+# Minus twice the logarithm of the odds on a device having each optional piece: about one in eight, or one in three.
+RARE, COMMON = 4.0, 2.0
+RARITY = dict.fromkeys(("dead", "product", "floor", "ceiling", "bottom"), RARE)
+RARITY |= dict.fromkeys(("zero", "soak", "bend0"), COMMON)
 SMOOTH = 0.7  # the correlation between the bends of one curve
 REACH = 12.0  # the farthest that a logarithm goes, so that no rate reaches exactly 0 or 1
 
 
 class _Belief(NamedTuple):
-    scale: str  # on which it is normal: "plain", "log" for a positive value, or "logit" for one between 0 and 1
+    # "plain"; "logit" for a share; or "bend" for a ratio whose logarithm has long tails, since most curves are
+    # slight and a few are steep.
+    scale: str
     centre: float
     width: float
 
 
-_ONTO: dict[str, Callable[[float], float]] = {"plain": float, "log": np.log, "logit": lambda p: np.log(p / (1 - p))}
+_ONTO: dict[str, Callable[[float], float]] = {
+    "plain": float,
+    "logit": lambda p: math.log(p / (1 - p)),
+    "bend": math.log,
+}
 
 
 class Beliefs:
-    """The fit moves `x`, which is each value's distance from its centre, in widths."""
+    """The fit moves `x`, which is believed to be standard normal. `values` says what an `x` stands for."""
 
     def __init__(self, node: Node, anchor: Node | None) -> None:
         self.keys = [(name, key) for name, part in node.parts.items() for key in part.values]
         each = [_believed(node, anchor, *key) for key in self.keys]
         self._centres = np.array([_ONTO[it.scale](it.centre) for it in each])
         self.widths = np.array([it.width for it in each])
-        self._mixing = np.diag(self.widths)
+        self._plain, self._logit, self._bend = (np.array([it.scale == scale for it in each]) for scale in _ONTO)
+        self._mixing = np.eye(len(each))
         for name, part in node.parts.items():  # a curve tends to bend the same way all along
-            bends = [k for k, key in enumerate(self.keys) if key[0] == name and key[1].startswith("bend")]
-            if bends:
-                sides = np.array([1 if part.knots[int(self.keys[k][1][4:])] > 0 else -1 for k in bends])
+            if bends := [k for k, key in enumerate(self.keys) if key[0] == name and self._bend[k]]:
+                sides = np.array(
+                    [1 if part.knots[int(self.keys[k][1].removeprefix("bend"))] > 0 else -1 for k in bends]
+                )
                 alike = (1 - SMOOTH) * np.eye(len(bends)) + SMOOTH * np.outer(sides, sides)
-                self._mixing[np.ix_(bends, bends)] = np.linalg.cholesky(alike).T * self.widths[bends]
-        self._plain, self._logit = (np.array([it.scale == scale for it in each]) for scale in ("plain", "logit"))
+                self._mixing[np.ix_(bends, bends)] = np.linalg.cholesky(alike).T
         now = [_ONTO[it.scale](node.parts[name].values[key]) for it, (name, key) in zip(each, self.keys, strict=True)]
-        self.start: Floats = np.linalg.solve(self._mixing.T, np.array(now) - self._centres)
+        distances = (np.array(now) - self._centres) / self.widths
+        self.start: Floats = np.linalg.solve(self._mixing.T, np.where(self._bend, np.arcsinh(distances), distances))
         if not node.warm:
             self.start[self.keys.index((node.sensor, "bias"))] = 0.0
         # Of the many dead times that are tried, some long one will fit by chance. Short ones are the likelier.
         self.surprise = sum(3 * math.log1p(path.delay) for path in node.paths.values())
+        self.surprise += sum(RARITY.get(key, 0) for _, key in self.keys)
+        self.surprise += sum(RARE * (part.rings or part.drains) for part in node.parts.values())
 
     def values(self, x: Floats) -> Floats:
-        plain = self._centres + x @ self._mixing
+        distances = x @ self._mixing
+        plain = self._centres + self.widths * np.sinh(distances, out=distances, where=self._bend)
         positive = np.exp(np.minimum(np.maximum(plain, -REACH), REACH))
         return np.where(self._plain, plain, positive / (1 + self._logit * positive))
 
@@ -81,7 +96,7 @@ def _plausible(node: Node, name: str, key: str) -> _Belief:
         case "zero":
             return _Belief("plain", 0.0, 1.5)
         case "bend":  # a loss bends over the device's whole range, so little over a small part of it
-            return _Belief("log", 1.0, 0.4 * (spread / node.body.unit if name == node.sensor else 1))
+            return _Belief("bend", 1.0, 0.12 * (spread / node.body.unit if name == node.sensor else 1))
         case "dead":
             return _Belief("logit", 0.1, 1.0)
         case "product":

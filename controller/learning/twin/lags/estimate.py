@@ -201,17 +201,12 @@ class Problem:
         )
 
     def _size(self) -> float:
-        """The states; and a half for each period of dead time that needs one, each path and each optional piece."""
+        """The states, and a half for each path and each period of dead time that needs a state."""
         node, actuators = self._node, self._evidence.rig.actuators
         common = min((path.delay for name, path in node.paths.items() if name in actuators), default=0)
         late = sum(path.delay - common * (name in actuators) for name, path in node.paths.items())
-        pieces = ("gain", "dead", "product", "floor", "ceiling", "zero")
         relayed = sum(name in self._evidence.modelled for name in node.paths)  # their errors add to this sensor's
-        return (
-            self._states
-            + 2 * relayed
-            + (late + sum(key in it.values for it in node.parts.values() for key in pieces)) / 2
-        )
+        return self._states + 2 * relayed + (late + len(node.paths)) / 2
 
 
 @kernel

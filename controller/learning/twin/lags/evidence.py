@@ -34,7 +34,7 @@ class Evidence:
         rests = {name: series[0] for name, series in signals.items()} | dict(rig.spec.safe)
         sources = {name: series for name, series in signals.items() if np.any(series[:-1] != rests[name])}
         gaps = np.diff(np.unique(own))
-        resolution = float(np.quantile(gaps, 0.25, method="lower")) if 0 < len(gaps) < 0.9 * known.sum() else 0.0
+        resolution = float(gaps.min()) if 0 < len(gaps) < 0.9 * known.sum() else 0.0
         span = rig.sensors[sensor].span
         if rig.sensors[sensor].wrap:
             own = np.unwrap(own, period=span)
