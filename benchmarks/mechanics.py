@@ -1,10 +1,11 @@
-"""The twin on mechanisms: swing-ups from encoders alone, and Gymnasium's classic tasks.
+"""The twin on mechanisms: swing-ups from encoders alone, one in real time, and Gymnasium's classic tasks.
 
 Pendulum-v1's yardstick is value iteration on its true dynamics, with the same starts.
 """
 
 import argparse
 import functools
+import resource
 import sys
 import tempfile
 import time
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import served
 from scipy.ndimage import map_coordinates
 
 import qloop
@@ -60,6 +62,22 @@ def encoders(name, seeds, steps):
         f"{costs.max():.3f}; {limited.sum():.0f} steps past a limit; {np.median(seconds):.0f} s of CPU",
         flush=True,
     )
+
+
+def real_time(seeds, steps):
+    """`qloop run` against `qloop board`, over a pty."""
+    for seed in seeds:
+        with tempfile.TemporaryDirectory() as folder, served.qloop("board", "cartpole") as board:
+            port, began = served.first_line(board), time.time()
+            options = "--port", port, "--steps", steps, "--seed", seed, "--out", folder
+            with served.qloop("run", "cartpole", *options) as run:
+                run.wait()
+            with RunReader(folder) as reader:
+                log, missed = reader.log(), reader.facts["overruns"]
+        fallen = np.flatnonzero(np.abs(log.column("angle")) > 0.3)[-1]
+        when = "never" if fallen > len(log) - 100 else f"from {log.wall[fallen] - began:.1f} s after the command"
+        largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000
+        print(f"cartpole at 50 Hz over a pty: balancing {when}; {missed} ticks missed; largest process {largest:.0f} MB")
 
 
 def mean_return(env, decide, begin=lambda: None):
@@ -118,6 +136,7 @@ def known_dynamics(gravity, points=151):
 CASES = {
     **{name: functools.partial(encoders, name, steps=450) for name in ("cartpole", "Rod", "Furuta", "Wheel")},
     **{f"Pendulum-{g}": functools.partial(task, "Pendulum-v1", steps=300, g=g) for g in (4, 10, 16)},
+    "pty": functools.partial(real_time, steps=2000),
     "CartPole": functools.partial(task, "CartPole-v1", steps=600),
     "MountainCar": functools.partial(task, "MountainCar-v0", steps=6000),
     "MountainCarContinuous": functools.partial(task, "MountainCarContinuous-v0", steps=6000),

@@ -1,12 +1,17 @@
 """Mechanisms with encoders only, and rigs for them. The benchmarks use them too."""
 
 import math
+import random
 from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
+from support.rigs import drive
 
+from qloop.controller.policy.agent import Agent
+from qloop.controller.rig.actions import Actions
 from qloop.controller.rig.schema import Rig
+from qloop.controller.runtime.devices import open_simulator
 
 GRAVITY = 9.81
 ANGLE = {"range": [-math.pi, math.pi], "wrap": True}
@@ -67,6 +72,35 @@ class Disc(Mechanism):
 
 
 @dataclass
+class Lagging(Disc):
+    """Its motor's torque follows the output with a lag of two periods."""
+
+    torque: float = 0.0
+
+    def accelerations(self, u, angle, spin):
+        self.torque += (u - self.torque) * (1 - math.exp(-0.1 / 2))
+        return super().accelerations(self.torque, angle, spin)
+
+
+@dataclass
+class Magnet(Mechanism):
+    """A ball between two stops under a coil, which holds it at a gap of 8 mm for each ampere."""
+
+    hanging = (13.0,)
+
+    def accelerations(self, u, gap, speed):
+        return [1000 * GRAVITY * (1 - (8 * u / min(max(gap, 2), 13)) ** 2)]
+
+    def step(self, outputs, dt):
+        super().step(outputs, dt)
+        if not 2 < self.q[0] < 13:
+            self.q, self.v = [min(max(self.q[0], 2), 13)], [0.0]
+
+    def read(self):
+        return {"gap": round(self.q[0], 3)}
+
+
+@dataclass
 class Furuta(Mechanism):
     """A pendulum on the end of an arm that a motor turns."""
 
@@ -103,6 +137,13 @@ class Wheel(Mechanism):
 RIGS = {
     "Rod": {"cost": "angle**2", "sensors": {"angle": ANGLE}, "episode": {"steps": 150}},
     "Disc": {"cost": "abs(angle - aim)", "sensors": {"angle": ANGLE}, "setpoints": {"aim": {"range": [-1, 1]}}},
+    "Lagging": {"cost": "abs(angle)", "sensors": {"angle": ANGLE}},
+    "Magnet": {
+        "period": 0.002,
+        "cost": "abs(gap - 9)",
+        "sensors": {"gap": {"range": [0, 14]}},
+        "actuators": {"u": {"range": [0, 2.4], "safe": 0}},
+    },
     "Furuta": {
         "cost": "1 - cos(angle) + 0.1 * arm**2",
         "sensors": {"arm": ANGLE, "angle": ANGLE},
@@ -123,3 +164,21 @@ def rig_for(plant, keys=None, **params):
 def upright(log):
     """Whether the last second was spent within 0.3 rad of the top."""
     return bool(np.abs(log.column("angle")[-50:]).max() < 0.3)
+
+
+class Shaking(Agent):
+    """Holds each random level for a few periods."""
+
+    def __init__(self, rig):
+        self.dice, self.actions = random.Random(0), Actions(rig).values
+        self.outputs = self.actions[0]
+
+    def choose(self, values, allowed):
+        if self.dice.random() < 0.25:
+            self.outputs = self.dice.choice(self.actions)
+        return self.outputs
+
+
+def log_of(rig, steps, agent=None, seed=0):
+    with open_simulator(rig, seed) as device:
+        return drive(rig, device, steps, agent or Shaking(rig))

@@ -7,24 +7,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qloop.controller.kernels.native import compiled, run
+from qloop.controller.kernels.native import Routine, compiled, run
 from qloop.controller.learning.twin.mechanics.form import Form
 from qloop.controller.model.estimator import make_estimator, start
 from qloop.controller.policy.agent import Agent
 from qloop.controller.policy.lookahead import Lookahead
 from qloop.controller.policy.qfunction import QFunction
-from qloop.controller.policy.trip import trip_names, trip_program
+from qloop.controller.policy.trip import trip_program
 from qloop.controller.policy.value_table import ValueTable
 from qloop.controller.rig.actions import Actions
+from qloop.controller.rig.expression import Expression
 from qloop.controller.store.rows import FALSE_READING, FIRST, Floats, Log
 
 STARTS = 2  # of the latest episodes
 SAMPLES = 200  # positions at which the forces and the cost are looked at
 CROSSINGS = 6  # the horizon, in times that the slowest joint takes to cross its range
-SHORTEST = 100  # periods of horizon
+SHORTEST, LONGEST = 100, 2000  # periods of horizon
 RUNAWAY = 20  # times the expected speeds: the twin is far outside what it was fitted to
-STAKE = 3.0  # times all that the cost can vary by
-SETTLED = 0.02  # of that: how near the least the cost must end, for a policy to have got there
+STAKE = 3.0  # times the spread of the cost: no state is worth a period at a limit
+SETTLED = 0.02  # of that spread: how near the least the cost must end, for a policy to have got there
 DETOUR = 0.05  # likewise: a rise in the cost that is a swing, and not an overshoot
 
 
@@ -36,29 +37,33 @@ class Played(NamedTuple):
 
 
 class Journeys:
-    """`function` has the twin, and its regulator."""
+    """The same starts and noise for every agent. `function` has the twin, and its regulator."""
 
     def __init__(self, log: Log, function: QFunction) -> None:
         assert function.twin and function.regulator
-        self.rig, self.twin, self.function = rig, twin, _ = log.rig, function.twin, function
-        self.joints = sum(state.load for state in twin.states)
-        self.drives = np.arange(3 * self.joints, len(twin.states))
-        self.ends = [(joint.low, joint.low + joint.span) for joint in Form.of(rig, twin).joints]
+        rig, twin, regulator = log.rig, function.twin, function.regulator
+        joints, named = Form.of(rig, twin).joints, Expression(regulator.cost).names
+        self.rig, self.twin, self.function, self.joints = rig, twin, function, len(joints)
+        self.ends = [(joint.low, joint.low + joint.span) for joint in joints]
+        self.drives = np.arange(3 * self.joints, len(twin.states))  # the states of lagging actuators
+        self.moving = [name for name in rig.setpoints if name in named and np.ptp(rig.ends(name))]
         self._actions, self._estimator = Actions(rig), make_estimator(rig, twin)
         self._outputs = slice(len(twin.point) - len(rig.actuators), len(twin.point))
-        self.goal = self._trip(np.array(function.regulator.rest))
-        self.blank = ValueTable((), np.zeros(0, np.float32), function.regulator.cost, 1, 1.0, 0.0)
-        self._period = compiled(trip_program(rig, twin, self.blank))
-        pushes, costs, endings = self._sample()
-        spans = np.ptp(self.ends, axis=1)
+        self._setpoints = regulator.setpoints
+        self.goal = self._trip(np.array(regulator.rest))  # the trip at which the cost is least
+
+        blank = ValueTable((), np.zeros(0, np.float32), regulator.cost, hold=1, discount=1.0, stake=0.0)
+        pushes, costs, endings = self._sample(compiled(trip_program(rig, twin, blank)))
+        crossings = np.sqrt(np.ptp(self.ends, axis=1) / pushes)
+        costed = [time for time, joint in zip(crossings, joints, strict=True) if named.intersection(joint.sensors)]
+        self.horizon = int(np.clip(CROSSINGS * max(costed or crossings), SHORTEST, LONGEST))
         seen = [state.scale for state in twin.states[self.joints : 2 * self.joints]]
-        self.speeds = np.maximum(np.sqrt(spans * pushes), seen)  # what a typical push gives over half the range
-        self.horizon = int(np.clip(CROSSINGS * np.sqrt(spans / pushes).max(), SHORTEST, 20 * SHORTEST))
+        self.speeds = np.maximum(pushes * np.minimum(crossings, self.horizon / 2), seen)  # the fastest to expect
         self._least, self._spread = float(costs.min()), float(np.ptp(costs))
         self._ending_pays = bool((endings < self._least * self.horizon).any())
+
         discount = 1 - 1 / self.horizon if rig.learning.discount is None else rig.learning.discount
-        stake = STAKE * (self._spread or abs(self._least) or 1.0)
-        self.blank = replace(self.blank, discount=discount, stake=stake)
+        self.blank = replace(blank, discount=discount, stake=STAKE * (self._spread or abs(self._least) or 1.0))
         self._period = compiled(trip_program(rig, twin, self.blank))
         self._starts = self._first_trips(log)
 
@@ -73,11 +78,11 @@ class Journeys:
         for first in self._starts:
             trip, path = first.copy(), []
             outputs = tuple(self._estimator.safe.tolist())
-            flight, setpoints = deque([outputs] * self.twin.delay), trip[len(trip) - 2 - len(self.rig.setpoints) : -2]
+            flight = deque([outputs] * self.twin.delay)
             agent.restart()
             while len(path) < len(noises) and trip[-1] > 0:
                 readings = trip[n : n + p] + noises[len(path)]
-                outputs = agent.choose((*readings, *setpoints, *outputs), self._actions.all)
+                outputs = agent.choose((*readings, *self._setpoints, *outputs), self._actions.all)
                 flight.append(outputs)
                 trip[self._outputs] = flight.popleft()
                 run(self._period, trip, trip)
@@ -98,13 +103,11 @@ class Journeys:
 
     def _trip(self, point: Floats) -> Floats:
         """From a point of the twin, with no loads."""
-        assert self.function.regulator
-        trip = np.r_[point, self._estimator.safe, self.function.regulator.setpoints, 0.0, 1.0]
+        trip = np.r_[point, self._estimator.safe, self._setpoints, 0.0, 1.0]
         trip[2 * self.joints : 3 * self.joints] = 0.0
-        assert len(trip) == len(trip_names(self.rig, self.twin))
         return trip
 
-    def _sample(self) -> tuple[Floats, Floats, Floats]:
+    def _sample(self, period: Routine) -> tuple[Floats, Floats, Floats]:
         """At the goal and at random positions: each joint's mean acceleration, and the costs of going on and ending."""
         random, count = np.random.default_rng(0), self.joints
         trips = np.tile(self.goal, (SAMPLES, 1))
@@ -113,7 +116,7 @@ class Journeys:
         trips[1:, self._outputs] = random.choice(self._actions.values, SAMPLES - 1)
         trips[:, self.drives] = trips[:, self._outputs][:, : len(self.drives)]
         for trip in trips:
-            run(self._period, trip, trip)
+            run(period, trip, trip)
         going = trips[:, -1] > 0
         pushes = np.nanmean(np.abs(trips[:, count : 2 * count]), axis=0) + 1e-300
         return pushes, np.nan_to_num(trips[going | ~going.any(), -2]), trips[~going, -2]

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from qloop.controller.learning.twin.mechanics.joints import MOST_JOINTS
 from qloop.controller.learning.twin.mechanics.journey import Journeys
 from qloop.controller.learning.twin.mechanics.table import solve, still_fits
 from qloop.controller.policy.qfunction import QFunction
@@ -17,7 +18,7 @@ TIE = 0.01  # of the cost: within it the regulator is preferred, for its smooth 
 def with_table(journeys: Journeys, in_force: QFunction | None) -> QFunction:
     """The journeys' policy, with a table if that makes it cheaper on the twin."""
     alone = journeys.play_with(None)
-    if alone.direct:
+    if alone.direct or len(journeys.moving) > MOST_JOINTS:  # each setpoint would take a ruler of its own
         return journeys.function
     kept = in_force.value if in_force and still_fits(journeys, in_force) else None
     table = kept or solve(journeys)

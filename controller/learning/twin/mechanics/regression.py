@@ -48,7 +48,7 @@ def regress(motion: Motion) -> Regression | None:
         return None
     for alternatives in (problem.timings, problem.fractions, problem.shapes, problem.couplings):
         fits = [problem.fit(form) for form in alternatives(best.form)]
-        best = min(best, *filter(None, fits), best, key=lambda it: it.score)
+        best = min([best, *filter(None, fits)], key=lambda it: it.score)
     driven = any(name.startswith("_u") for terms in best.form.terms for term in terms for name in term)
     if not driven or best.unexplained > UNEXPLAINED:
         return None
@@ -153,10 +153,8 @@ class _Problem:
         motion, values = self.motion, dict[str, float | Floats](form.parameters)
         for j in range(len(self.joints)):
             step, speed = motion.step[:, j], motion.speed[:, j]
-            values[f"_p{j}"] = motion.position[:, j] + (1 - form.parameters["_late"]) * (
-                step if form.midpoint else speed
-            )
-            values[f"_w{j}"] = step if form.midpoint else speed
+            values[f"_w{j}"] = speed = step if form.midpoint else speed
+            values[f"_p{j}"] = motion.position[:, j] + (1 - form.parameters["_late"]) * speed
             values[f"_s{j}"] = np.clip(step / (4 * motion.noise[j]), -1, 1)
         acting = motion.acting(form.delay, form.parameters.get("_lag", 0.0))
         values |= {f"_u{k}": column for k, column in enumerate(acting.T)}
@@ -197,11 +195,9 @@ class _Problem:
         for j, joint in enumerate(self.joints):
             if joint.speed:
                 noise[j] = motion.noise_of(motion.speed[:, j], joint.span) * np.linalg.norm(np.diff(window))
-        return bool((noise < CLEAR * np.sqrt((smooth**2).mean(axis=0))).all()) or (self.sensed and width > 1)
-
-    @property
-    def sensed(self) -> bool:
-        return all(joint.speed for joint in self.joints)
+        if width > 1 and all(joint.speed for joint in self.joints):
+            return True  # speeds are differenced only once, and rough motion would be mistaken for their noise
+        return bool((noise < CLEAR * np.sqrt((smooth**2).mean(axis=0))).all())
 
     def _widest(self) -> int:
         """The widest filter that keeps half of the rows."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import correlate1d
 
 from qloop.controller.kernels.jit import kernel
 from qloop.controller.learning.bellman import Model, value_iteration
@@ -21,14 +22,15 @@ SETPOINT_NODES = 9
 STRAIGHTEST = 0.05  # of the sharpest bend: a sketch is too coarse to be believed about less
 UNMOVED = 0.15  # spacings: a change in a transition that interpolation would blur anyway
 STRIDE = 2.5  # spacings that a typical transition should cover on each ruler, or interpolation would blur what it does
+RUIN = 1000.0  # stakes: the most that one transition is charged
 ROOM = 1.3  # times the fastest that the policy goes
 
 
 def solve(journeys: Journeys) -> ValueTable:
     """Where there are too many rulers for all to be fine, a sketch shows which need to be."""
     rig, count = journeys.rig, 2 * journeys.joints
-    moving = [name for name in rig.setpoints if np.ptp(rig.ends(name))]
-    given = [Ruler(it, rig.ends(it)[0], np.ptp(rig.ends(it)) / (SETPOINT_NODES - 1), SETPOINT_NODES) for it in moving]
+    ends = {name: rig.ends(name) for name in journeys.moving}
+    given = [Ruler(it, low, (high - low) / (SETPOINT_NODES - 1), SETPOINT_NODES) for it, (low, high) in ends.items()]
     nodes = PAIRS / math.prod(len(it.levels) for it in rig.actuators.values()) / SETPOINT_NODES ** len(given)
     reach, bends = journeys.speeds, np.ones(count)
     if nodes < MOST_NODES**count:
@@ -43,11 +45,9 @@ def solve(journeys: Journeys) -> ValueTable:
 def still_fits(journeys: Journeys, old: QFunction) -> bool:
     """Whether an earlier policy's table has the task of the new twin, and as good as the same transitions."""
     twin, table = journeys.twin, old.value
-    if not (
-        table
-        and old.twin
-        and (old.twin.point, old.twin.done, table.cost) == (twin.point, twin.done, journeys.blank.cost)
-    ):
+    if not table or not old.twin:
+        return False
+    if (old.twin.point, old.twin.done, table.cost) != (twin.point, twin.done, journeys.blank.cost):
         return False
     before, after = (_moves(journeys, make_rollout(journeys.rig, it, table)) for it in (old.twin, twin))
     return bool(np.quantile(np.abs(after - before).max(axis=1), 0.9) < UNMOVED)
@@ -63,9 +63,8 @@ def _rulers(journeys: Journeys, reach: Floats, bends: Floats, nodes: float) -> l
     ends = [*journeys.ends, *((-it, it) for it in reach)]
     goal = [*journeys.goal[: len(reach)], *0 * reach]
     rulers = []
-    for state, (low, high), count, at in zip(
-        journeys.twin.states, ends, counts.astype(int).tolist(), goal, strict=False
-    ):
+    for d, state in enumerate(journeys.twin.states[: len(ends)]):
+        (low, high), count, at = ends[d], int(counts[d]), goal[d]
         if state.turn:
             rulers.append(Ruler(state.name, float(at), state.turn / count, count, wraps=True))
             continue
@@ -83,10 +82,8 @@ def _bends(table: ValueTable, rollout: Rollout, path: Floats) -> Floats:
         visited += rollout.corners.tolist()
     bends = []
     for d, ruler in enumerate(table.rulers):
-        padded = np.pad(
-            values, [(d == k,) * 2 for k in range(values.ndim)] * np.ones(1, int), "wrap" if ruler.wraps else "edge"
-        )
-        bends.append(np.abs(np.diff(padded, 2, axis=d)).ravel()[visited].mean() * ruler.nodes**2)
+        bend = correlate1d(values, [1, -2, 1], axis=d, mode="wrap" if ruler.wraps else "nearest")
+        bends.append(np.abs(bend.ravel()[visited]).mean() * ruler.nodes**2)
     return np.array(bends, np.float64)
 
 
@@ -102,7 +99,7 @@ def _iterate(journeys: Journeys, rulers: tuple[Ruler, ...]) -> ValueTable:
     _transitions(rollout, journeys.drives, cost, target, weight)
     model, values = Model(cost.reshape(size, -1), first, target, weight), np.zeros(size)
     sweeps = math.ceil(journeys.horizon / table.hold)
-    value_iteration(model, values, np.empty_like(model.cost), table.discount**table.hold, table.stake * 1e-3, sweeps)
+    value_iteration(model, values, np.empty_like(model.cost), table.discount**table.hold, 0.0, sweeps)
     return replace(table, values=values.astype(np.float32))
 
 
@@ -141,8 +138,8 @@ def _transitions(
             trip[drives[j]] = t.actions[action, j]
         follow(t, trip, action)
         total = t.end[-2] + t.end[-1] * t.stake * locate(t, t.end)
-        lost = not abs(total) < 1e30  # the twin has run away
-        cost[pair] = t.stake * 1e3 if lost else total
+        lost = not total < RUIN * t.stake  # the twin has run away
+        cost[pair] = RUIN * t.stake if lost else total
         for k in range(corners):
             target[pair * corners + k] = t.corners[k]
             weight[pair * corners + k] = 0.0 if lost else t.end[-1] * t.weights[k]
