@@ -9,6 +9,7 @@ import numpy as np
 
 from qloop.controller.kernels.native import Routine, compiled, run
 from qloop.controller.learning.twin.mechanics.form import Form
+from qloop.controller.learning.twin.mechanics.joints import Joint
 from qloop.controller.model.estimator import make_estimator, start
 from qloop.controller.policy.agent import Agent
 from qloop.controller.policy.lookahead import Lookahead
@@ -17,6 +18,8 @@ from qloop.controller.policy.trip import trip_program
 from qloop.controller.policy.value_table import ValueTable
 from qloop.controller.rig.actions import Actions
 from qloop.controller.rig.expression import Expression
+from qloop.controller.rig.schema import Rig
+from qloop.controller.safety.first_contact import limits_of
 from qloop.controller.store.rows import FALSE_READING, FIRST, Floats, Log
 
 STARTS = 2  # of the latest episodes
@@ -44,7 +47,7 @@ class Journeys:
         rig, twin, regulator = log.rig, function.twin, function.regulator
         joints, named = Form.of(rig, twin).joints, Expression(regulator.cost).names
         self.rig, self.twin, self.function, self.joints = rig, twin, function, len(joints)
-        self.ends = [(joint.low, joint.low + joint.span) for joint in joints]
+        self.ends = np.array([_ends(rig, joint) for joint in joints])
         self.drives = np.arange(3 * self.joints, len(twin.states))  # the states of lagging actuators
         self.moving = [name for name in rig.setpoints if name in named and np.ptp(rig.ends(name))]
         self._actions, self._estimator = Actions(rig), make_estimator(rig, twin)
@@ -133,5 +136,16 @@ class Journeys:
             run(self._period, fallen, fallen)
             fallen[speeds] *= 1 - CROSSINGS / self.horizon
         if fallen[-1] > 0 and np.isfinite(fallen).all():
+            for j, state in enumerate(self.twin.states[: self.joints]):
+                if not state.turn and not self.ends[j, 0] < fallen[j] < self.ends[j, 1]:
+                    fallen[j] = self.ends[j].mean()  # it has rolled past a limit, from where the gate takes over
             trips = [*trips[1 - STARTS :], self._trip(fallen[: len(self.twin.point)])]
         return trips or [self.goal]
+
+
+def _ends(rig: Rig, joint: Joint) -> tuple[float, float]:
+    """Where a joint may go: all the way round, or as far as its sensor's range and limits."""
+    if joint.turn:
+        return joint.low, joint.low + joint.turn
+    lowest, highest = limits_of(rig.sensors[joint.name])
+    return max(joint.low, lowest), min(joint.high, highest)

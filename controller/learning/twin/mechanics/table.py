@@ -68,7 +68,7 @@ def _rulers(journeys: Journeys, reach: Floats, bends: Floats, nodes: float) -> l
         if state.turn:
             rulers.append(Ruler(state.name, float(at), state.turn / count, count, wraps=True))
             continue
-        spacing = float(high - low) / (count - count % 2)
+        spacing, at = float(high - low) / (count - count % 2), np.clip(at, low, high)
         below, above = (math.ceil(it / spacing - 1e-6) for it in (at - low, high - at))
         rulers.append(Ruler(state.name, float(at - below * spacing), spacing, below + above + 1))
     return rulers
