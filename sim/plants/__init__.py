@@ -8,11 +8,24 @@ from qloop.drivers.errors import InputError, suggest
 from qloop.drivers.plugins import is_reference, load_class
 from qloop.sim.plant import Plant
 from qloop.sim.plants.cartpole import CartPole
+from qloop.sim.plants.fermenter import Fermenter
 from qloop.sim.plants.heater import Heater
+from qloop.sim.plants.hotend import HotEnd
+from qloop.sim.plants.kiln import Kiln
 from qloop.sim.plants.pendulum import Pendulum
+from qloop.sim.plants.room import Room
 from qloop.sim.plants.tank import Tank
 
-PLANTS = {"heater": Heater, "tank": Tank, "pendulum": Pendulum, "cartpole": CartPole}
+PLANTS = {
+    "heater": Heater,
+    "tank": Tank,
+    "pendulum": Pendulum,
+    "cartpole": CartPole,
+    "kiln": Kiln,
+    "fermenter": Fermenter,
+    "hotend": HotEnd,
+    "room": Room,
+}
 
 
 def make_plant(name: str, params: Mapping[str, Any], folder: Path) -> Plant:
