@@ -30,6 +30,8 @@ def describe_status(status: dict[str, Any]) -> str:
     for stage, size in zip(status["progress"], sizes, strict=True):
         bar = "#" * round(BAR * size / (max(sizes) or 1))
         lines.append(f"  up to {duration(stage['until']):>9}  {bar:<{BAR}}  {score(stage, status['units'])}")
+    if any(stage["uncharged"] for stage in status["progress"]):
+        lines.append("  Paused, manual and tripped time, and the way back from it, is left out.")
     lines += status["learner"].get("notes", [])
     for name, error in status.get("rmse", {}).items():
         lines.append(f"On the checked log the twin misses {name} by {error:.3g} {status['units'][name]} (RMSE).")

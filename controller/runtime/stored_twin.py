@@ -5,7 +5,7 @@ from qloop.controller.model.twin import Twin
 from qloop.controller.rig.schema import Rig
 from qloop.controller.store.arrays import from_text
 from qloop.controller.store.reader import RunPath, RunReader
-from qloop.controller.store.rows import FALSE_READING, FIRST, Log
+from qloop.controller.store.rows import Log
 from qloop.drivers.errors import InputError
 from qloop.sim.plant import Plant
 
@@ -35,9 +35,7 @@ def twin_plant(run: RunPath) -> Plant:
     if rig.cost_expression is None:
         raise InputError(f"{run}: a twin cannot stand in for a device that supplies the reward; give the rig a cost")
     with RunReader(run) as reader:
-        log = reader.log(-4000)
-    log = Log(rig, log.data[~log.marked(FALSE_READING)])
-    return TwinPlant(rig, twin, log.readings[log.marked(FIRST)] if log.marked(FIRST).any() else log.readings[:1])
+        return TwinPlant(rig, twin, reader.log(-4000))
 
 
 def prior_for(rig: Rig, run: RunPath) -> Twin:

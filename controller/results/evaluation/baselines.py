@@ -1,16 +1,16 @@
-"""What a policy is compared with: doing nothing, a thermostat and a PID."""
+"""What a policy is compared with: a thermostat and a PID, as a skilled person would set them up."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
-
-from simple_pid import PID
 
 from qloop.controller.policy.agent import Agent
 from qloop.controller.rig.actions import Actions, Values
 from qloop.controller.rig.periods import ticks
 from qloop.controller.rig.schema import Actuator, Rig
+
+FILTER = 10  # the derivative time over that of its filter: the textbook's N
 
 
 class Lever(NamedTuple):
@@ -23,7 +23,7 @@ class Lever(NamedTuple):
 
 @dataclass(frozen=True)
 class Pairing:
-    """A tracked sensor and the actuators that move it, the strongest first.
+    """A sensor that is to be held, and the actuators that move it, the strongest first.
 
     A demand of 0 leaves them safe, 1 has each at `raising` and −1 at `lowering`: a heater and a fan share one demand.
     """
@@ -32,22 +32,29 @@ class Pairing:
     levers: tuple[Lever, ...]
     reach: float  # how far they can move the reading
     lag: float  # about how many seconds that takes
+    band: Callable[[Values], tuple[float, float]] | None = None  # its edges, given the setpoints, if it tracks nothing
 
 
 class Gains(NamedTuple):
-    """Demand for each unit of error, and the integral and derivative times in seconds."""
-
-    kp: float
-    ti: float
+    kp: float  # demand for each unit of error
+    ti: float  # the integral and derivative times, in seconds
     td: float
+    aim: float = 0.5  # where there is a band: the share of the way up it that serves as the setpoint
 
 
-class Regulator(Agent):
-    """One feedback loop for each pairing."""
+class Switching(NamedTuple):
+    hysteresis: float  # between switching on and off, in the sensor's unit
+    aim: float = 0.5
 
-    def __init__(self, rig: Rig, pairings: Sequence[Pairing]) -> None:
-        self._rig, self._actions, self._pairings = rig, Actions(rig), pairings
-        self._safe = rig.spec.safe
+
+class Feedback(Agent):
+    """One loop for each pairing."""
+
+    def __init__(self, rig: Rig, pairings: Sequence[Pairing], aims: Sequence[float]) -> None:
+        self._rig, self._pairings, self._aims = rig, pairings, aims
+        self._safe, self._columns = rig.spec.safe, {name: column for column, name in enumerate(rig.names)}
+        self._setpoints = slice(len(rig.sensors), -len(rig.actuators))
+        self._around = [rig.sensors[it.sensor].around for it in pairings]
         self._limits = [
             (
                 -float(any(it.lowering != self._safe[it.actuator] for it in pairing.levers)),
@@ -55,61 +62,75 @@ class Regulator(Agent):
             )
             for pairing in pairings
         ]
+        self.restart()
 
     @abstractmethod
     def _demand(self, loop: int, reading: float, error: float) -> float:
-        """From −1 to 1."""
+        """Within the loop's limits, which lie from −1 to 1."""
 
-    def _wanted(self, values: Values) -> Values:
-        rig, outputs = self._rig, dict(self._safe)
+    def choose(self, values: Values, allowed: int) -> Values:
+        outputs = dict(self._safe)
         for loop, pairing in enumerate(self._pairings):
-            reading, goal = values[rig.names.index(pairing.sensor)], rig.tracked[pairing.sensor]
-            aim = values[rig.names.index(goal)] if isinstance(goal, str) else goal
-            demand = self._demand(loop, reading, rig.sensors[pairing.sensor].around(aim - reading))
+            if pairing.band:
+                low, high = pairing.band(values[self._setpoints])
+                aim = low + self._aims[loop] * (high - low)
+            else:
+                goal = self._rig.tracked[pairing.sensor]
+                aim = values[self._columns[goal]] if isinstance(goal, str) else goal
+            reading = values[self._columns[pairing.sensor]]
+            demand = self._demand(loop, reading, self._around[loop](aim - reading))
             share = abs(demand)
             for name, lowering, raising in pairing.levers:
                 outputs[name] = (1 - share) * outputs[name] + share * (raising if demand > 0 else lowering)
         return tuple(outputs.values())
 
 
-class Thermostat(Regulator):
-    """Flat out towards the setpoint."""
+class Thermostat(Feedback):
+    """Flat out or off. One that drives one way switches either side of its aim; one that drives both, off at it."""
 
-    def choose(self, values: Values, allowed: int) -> Values:
-        return self._wanted(values)
+    def __init__(self, rig: Rig, pairings: Sequence[Pairing], settings: Sequence[Switching]) -> None:
+        self._settings = settings
+        super().__init__(rig, pairings, [it.aim for it in settings])
+
+    def restart(self) -> None:
+        self._on = [0.0] * len(self._pairings)
 
     def _demand(self, loop: int, reading: float, error: float) -> float:
-        return (error > 0) - (error < 0)
+        (low, high), hysteresis = self._limits[loop], self._settings[loop].hysteresis
+        starts = hysteresis if low and high else hysteresis / 2
+        if self._on[loop] * error <= starts - hysteresis:
+            self._on[loop] = 0.0
+        if abs(error) > starts:
+            self._on[loop] = high if error > 0 else low
+        return self._on[loop]
 
 
-class Pid(Regulator):
-    """simple-pid, with the derivative on the reading, and an integral that rests while the output is saturated.
+class Pid(Feedback):
+    """With a filtered derivative on the reading, and an integral that rests while the output is saturated.
 
     An actuator takes outputs between its levels if it can. A switch, or one that the gate is restricting, gets
     levels whose average is the output wanted.
     """
 
     def __init__(self, rig: Rig, pairings: Sequence[Pairing], gains: Sequence[Gains]) -> None:
-        super().__init__(rig, pairings)
-        self._gains = gains
+        self._gains, self._actions = gains, Actions(rig)
         actuators = rig.actuators.values()
         self._switches = [is_switch(it) for it in actuators]
         self._most_owed = [
             (it.levels[-1] - it.levels[0]) * max(1, ticks(it.min_on, rig.period), ticks(it.min_off, rig.period))
             for it in actuators
         ]
-        self.restart()
+        self._smooth = all(it.range for it in actuators)
+        super().__init__(rig, pairings, [it.aim for it in gains])
 
     def restart(self) -> None:
-        self._pids = [
-            PID(kp, 0.0, kp * td, sample_time=None, output_limits=limits)
-            for (kp, _, td), limits in zip(self._gains, self._limits, strict=True)
-        ]
-        self._last: list[tuple[float, float, float] | None] = [None] * len(self._pids)
+        self._last: list[tuple[float, float, float] | None] = [None] * len(self._gains)
         self._owed: Values | None = None  # what the last step should have applied
 
     def choose(self, values: Values, allowed: int) -> Values:
-        wanted, everything = self._wanted(values), allowed == self._actions.all
+        wanted, everything = super().choose(values, allowed), allowed == self._actions.all
+        if self._smooth:
+            return wanted
         owed = wanted
         if self._owed and (any(self._switches) or not everything):
             debts = zip(wanted, self._owed, values[-len(wanted) :], self._most_owed, strict=True)
@@ -123,17 +144,18 @@ class Pid(Regulator):
         return tuple([level if switch else now for switch, now, _, level in parts])
 
     def _demand(self, loop: int, reading: float, error: float) -> float:
-        pid, (kp, ti, _), (low, high) = self._pids[loop], self._gains[loop], self._limits[loop]
-        before, unwound, demand = self._last[loop] or (reading, reading, 0.0)
-        unwound += self._rig.sensors[self._pairings[loop].sensor].around(reading - before)
-        pid.setpoint = unwound + error
-        pid.Ki = 0.0 if demand == (high if error > 0 else low) and self._last[loop] else kp / ti
-        demand = float(pid(unwound, self._rig.period) or 0.0)
-        self._last[loop] = reading, unwound, demand
-        return demand
+        (kp, ti, td, _), (low, high), period = self._gains[loop], self._limits[loop], self._rig.period
+        before, slope, integral = self._last[loop] or (reading, 0.0, 0.0)
+        slope += (self._around[loop](reading - before) - slope * period) / (period + td / FILTER)
+        demand = kp * (error - td * slope) + integral
+        if (demand < high) if error > 0 else (demand > low):
+            integral += kp * error * period / ti
+        self._last[loop] = reading, slope, integral
+        return min(max(demand, low), high)
 
 
 def is_switch(actuator: Actuator) -> bool:
     """Two levels, or whole numbers in a row, are positions with nothing between them."""
     levels = actuator.levels
-    return len(levels) <= 2 or all(level % 1 == 0 and level - levels[0] == k for k, level in enumerate(levels))
+    whole = all(level % 1 == 0 and level - levels[0] == k for k, level in enumerate(levels))
+    return not actuator.range and (len(levels) <= 2 or whole)

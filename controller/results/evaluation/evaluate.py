@@ -7,20 +7,28 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, Literal
 
+import numpy as np
+
+from qloop.controller.model.twin import Twin
 from qloop.controller.policy.agent import Agent, Constant
 from qloop.controller.policy.frozen import stored_function
 from qloop.controller.policy.lookahead import agent_of
-from qloop.controller.results.evaluation.baselines import Gains, Pairing, Pid, Thermostat, is_switch
+from qloop.controller.policy.schedules import rig_in_force
+from qloop.controller.results.evaluation.baselines import Gains, Pairing, Pid, Switching, Thermostat, is_switch
+from qloop.controller.results.evaluation.kept import keep
 from qloop.controller.results.evaluation.scores import compare, measure_of, score
-from qloop.controller.results.evaluation.trials import Model, Schedule, Trial, measure, simulate
-from qloop.controller.results.evaluation.tuning import pair, tune
+from qloop.controller.results.evaluation.trials import Bench, Model, Schedule, Trial, simulate
+from qloop.controller.results.evaluation.tuning import pair, tune_pid, tune_thermostat
 from qloop.controller.results.summary import duration
+from qloop.controller.rig.actions import Actions
 from qloop.controller.rig.load import load_rig
 from qloop.controller.rig.periods import ticks
 from qloop.controller.rig.schema import Rig
 from qloop.controller.runtime.devices import Say, open_device, open_simulator, with_port
 from qloop.controller.runtime.host import awake
 from qloop.controller.runtime.stored_twin import twin_plant
+from qloop.controller.safety.gate import Gate
+from qloop.controller.safety.recall import Testimony
 from qloop.controller.store.match import differences
 from qloop.controller.store.reader import RunPath, RunReader
 from qloop.drivers.device import Device
@@ -46,7 +54,7 @@ def evaluate(
     overrides: Mapping[str, Any] | None = None,
     say: Say = lambda text: print(text, file=sys.stderr),
 ) -> dict[str, Any]:
-    """Score the policy over `trials` trials, each of `steps` or `seconds`. The run is only read.
+    """Score the policy over `trials` trials, each of `steps` or `seconds`, and keep the result for the run's report.
 
     A run is scored `on` its simulator if it was simulated, and otherwise on its twin. Hardware is used only if
     `port` or `device` is given, never the port that the run remembers; `device` is closed afterwards. "passed"
@@ -56,7 +64,8 @@ def evaluate(
         if device:
             stack.enter_context(device)
         with RunReader(run) as reader:
-            rig, facts, function = _rig_for(reader.rig, overrides), reader.facts, stored_function(reader)
+            facts, function = reader.facts, stored_function(reader)
+            rig = _rig_for(rig_in_force(reader.rig, facts), overrides)
         if seconds is not None and (steps is not None or not 0 < seconds < math.inf):
             raise InputError("give either --steps or --for, and more than 0")
         if threshold is not None and not math.isfinite(threshold):
@@ -68,23 +77,23 @@ def evaluate(
         steps = steps if seconds is None else ticks(seconds, rig.period)
         schedule = Schedule.of(rig, trials, steps, seed, on == "device")
         agents: dict[str, Agent] = {"policy": agent_of(rig, function)}
-        pid = _add_baselines(agents, rig, models, on, seed) if baselines else None
+        tuning = _add_baselines(agents, rig, models, on, seed) if baselines else {}
         results: dict[str, list[Trial]] = {}
         if on == "device":
             rig = with_port(rig, port)
             device = device or stack.enter_context(open_device(rig))
             if not device.clock.virtual:
                 stack.enter_context(awake())
-            each = (schedule.trials + (not schedule.episodic)) * schedule.steps * rig.period
+            bench = Bench(rig, device, _gate(rig, function.twin), schedule)
             for name, agent in agents.items():
-                say(f"Running the device under {name!r}, for up to {duration(each)}.")
-                results[name] = _on_device(rig, device, name, agent, schedule)
+                say(f"Running the device under {name!r}, for up to {duration(bench.steps * rig.period)}.")
+                results[name] = _on_device(bench, name, agent)
         else:
             results = {name: simulate(rig, models[on], agent, schedule) for name, agent in agents.items()}
     scores = {name: score(rig, own, schedule) for name, own in results.items()}
     mean, lower = scores["policy"]["mean"], rig.cost is not None
     met = threshold is None or (not scores["policy"]["trips"] and (mean <= threshold if lower else mean >= threshold))
-    return {
+    result = {
         "run": str(run),
         "rig": rig.name,
         "on": on,
@@ -92,16 +101,25 @@ def evaluate(
         "trials": schedule.trials,
         "trial_steps": schedule.steps,
         "trial_seconds": schedule.steps * rig.period,
+        "warm_up_seconds": schedule.warm_up * rig.period,
         "episodic": schedule.episodic,
         "measure": measure_of(rig, schedule),
         "better": "lower" if lower else "higher",
         "units": {name: rig.unit(name) for name in rig.names},
         "scores": scores,
         "against": {name: compare(results["policy"], results[name], schedule) for name in list(results)[1:]},
-        "pid": pid,
+        "pid": tuning.get("pid"),
+        "thermostat": tuning.get("thermostat"),
+        "overrides": {key: str(value) for key, value in (overrides or {}).items()},
+        "learned_steps": facts["totals"]["steps"],
         "threshold": threshold,
         "passed": met,
     }
+    try:
+        keep(run, result, {name: own[0].log for name, own in results.items()})
+    except OSError as error:
+        say(f"The result is not kept for the report, since {run} cannot be written to: {error.strerror}.")
+    return result
 
 
 def _rig_for(stored: Rig, overrides: Mapping[str, Any] | None) -> Rig:
@@ -142,32 +160,52 @@ def _place(rig: Rig, run: RunPath, models: dict[Place, Model], on: Place | None,
 
 def _add_baselines(
     agents: dict[str, Agent], rig: Rig, models: dict[Place, Model], on: Place, seed: int
-) -> dict[str, Any] | None:
-    """Returns how the PID was tuned, if there is one."""
-    place = next(iter(models), None)
-    pairings = pair(rig, models[place]) if place and rig.tracked else []
+) -> dict[str, Any]:
+    """Returns how each was tuned. That is on the very model that scores them, so they have every advantage."""
+    place = on if on in models else next(iter(models), None)
+    pairings = pair(rig, models[place]) if place and (rig.tracked or rig.bands) else []
     if not (place and pairings):
         agents["nothing"] = Constant(tuple(rig.spec.safe.values()))
-        return None
-    gains = tune(rig, models[place], pairings, seed)
-    agents |= {"pid": Pid(rig, pairings, gains), "thermostat": Thermostat(rig, pairings)}
+        return {}
+    settings = tune_thermostat(rig, models[place], pairings, seed)
+    gains = tune_pid(rig, models[place], pairings, [it.aim for it in settings], seed)
+    agents |= {"pid": Pid(rig, pairings, gains), "thermostat": Thermostat(rig, pairings, settings)}
+    actuators = [rig.actuators[it.actuator] for own in pairings for it in own.levers]
     return {
-        "tuned_on": place,
-        "between_levels": not all(is_switch(rig.actuators[it.actuator]) for own in pairings for it in own.levers),
-        "loops": [_loop(rig, *both) for both in zip(pairings, gains, strict=True)],
+        "pid": {
+            "tuned_on": place,
+            "between_levels": not all(it.range or is_switch(it) for it in actuators),
+            "loops": [_loop(rig, *both) for both in zip(pairings, gains, strict=True)],
+        },
+        "thermostat": {"loops": [_loop(rig, *both) for both in zip(pairings, settings, strict=True)]},
     }
 
 
-def _loop(rig: Rig, pairing: Pairing, gains: Gains) -> dict[str, Any]:
-    """One loop's tuning, with the gain in its first actuator's unit."""
-    name, lowering, raising = pairing.levers[0]
-    safe = rig.actuators[name].safe
-    kp = gains.kp * (raising - safe or safe - lowering)
-    return {"sensor": pairing.sensor, "actuators": [it.actuator for it in pairing.levers], **gains._asdict(), "kp": kp}
+def _loop(rig: Rig, pairing: Pairing, tuning: Gains | Switching) -> dict[str, Any]:
+    """One loop's tuning, with a gain in its first actuator's unit, and an aim in its sensor's."""
+    loop = {"sensor": pairing.sensor, "actuators": [it.actuator for it in pairing.levers], **tuning._asdict()}
+    if isinstance(tuning, Gains):
+        name, lowering, raising = pairing.levers[0]
+        safe = rig.actuators[name].safe
+        loop["kp"] = tuning.kp * (raising - safe or safe - lowering)
+    if not pairing.band:
+        return loop | {"aim": None}
+    low, high = np.clip(rig.bands[pairing.sensor], *rig.ends(pairing.sensor)).tolist()
+    return loop | {"aim": low + tuning.aim * (high - low)}
 
 
-def _on_device(rig: Rig, device: Device, name: str, agent: Agent, schedule: Schedule) -> list[Trial]:
+def _gate(rig: Rig, twin: Twin | None) -> Gate:
+    """A device's sensors are checked as in a run, whoever is in control."""
+    gate = Gate(rig, Actions(rig))
+    if twin:
+        gate.trust(testimony := Testimony(rig, twin))
+        gate.prepare(testimony)
+    gate.ration()
+    return gate
+
+
+def _on_device(bench: Bench, name: str, agent: Agent) -> list[Trial]:
     try:
-        return measure(rig, device, agent, schedule)
+        return bench.measure(agent)
     except SafetyTrip as trip:
         raise SafetyTrip(f"safety trip under {name}: {trip}. The outputs are safe, and the evaluation ends") from None

@@ -1,7 +1,9 @@
 import os
 import signal
+import zipfile
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,19 +12,26 @@ from support.rigs import Insistent, Scripted, heater
 
 from qloop.controller.boards.virtual import virtual_board
 from qloop.controller.policy.agent import Constant
-from qloop.controller.results.evaluation.baselines import Gains, Lever, Pairing, Pid, Thermostat
+from qloop.controller.results.evaluation.baselines import Gains, Lever, Pairing, Pid, Switching, Thermostat
 from qloop.controller.results.evaluation.evaluate import evaluate
+from qloop.controller.results.evaluation.kept import FILE, kept
 from qloop.controller.results.evaluation.scores import compare, costs, margin, score
-from qloop.controller.results.evaluation.trials import Schedule, Trial, measure, simulate
-from qloop.controller.results.evaluation.tuning import pair, tune
+from qloop.controller.results.evaluation.trials import Bench, Schedule, Trial, simulate
+from qloop.controller.results.evaluation.tuning import pair, tune_pid, tune_thermostat
 from qloop.controller.results.scorecard import describe_evaluation
+from qloop.controller.rig.actions import Actions
 from qloop.controller.rig.load import load_rig
 from qloop.controller.runtime.devices import open_simulator
 from qloop.controller.runtime.run import run
+from qloop.controller.runtime.session import Session
+from qloop.controller.safety.gate import Gate
+from qloop.controller.store.reader import RunReader
 from qloop.controller.store.rows import FIRST, LIMITED, LINKED, Log
 from qloop.drivers.errors import InputError, QloopError, SafetyTrip
 
 HEATING = [Pairing("T1", (Lever("Q1", 0, 100),), 60, 150)]
+NARROW = [Switching(0.1)]
+FIRING = {"ramp": True, "schedule": [["0min", 21], ["10min", 45], ["15min", 45]]}
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +80,9 @@ def test_bad_requests_are_refused(novice, options, words):
 def test_every_agent_meets_the_same_setpoints():
     rig = heater()
     model, schedule = partial(open_simulator, rig), Schedule.of(rig, 2, 300)
-    idle, busy = (simulate(rig, model, agent, schedule) for agent in (Constant((0.0,)), Thermostat(rig, HEATING)))
+    idle, busy = (
+        simulate(rig, model, agent, schedule) for agent in (Constant((0.0,)), Thermostat(rig, HEATING, NARROW))
+    )
     assert all(np.array_equal(a.log.setpoints, b.log.setpoints) for a, b in zip(idle, busy, strict=True))
     assert not np.array_equal(idle[0].log.setpoints, idle[1].log.setpoints)
 
@@ -107,8 +118,9 @@ def test_the_pid_finds_its_actuators_and_beats_the_thermostat(tmp_path, mocker, 
     model, schedule = partial(open_simulator, rig), Schedule.of(rig, 3)
     pairings = pair(rig, model)
     assert {it.sensor: list(it.levers) for it in pairings} == levers
-    pid = simulate(rig, model, Pid(rig, pairings, tune(rig, model, pairings, 0)), schedule)
-    assert compare(pid, simulate(rig, model, Thermostat(rig, pairings), schedule), schedule)["policy_is"] == "better"
+    pid = simulate(rig, model, Pid(rig, pairings, tune_pid(rig, model, pairings, [0.5] * len(pairings), 0)), schedule)
+    thermostat = Thermostat(rig, pairings, tune_thermostat(rig, model, pairings, 0))
+    assert compare(pid, simulate(rig, model, thermostat, schedule), schedule)["policy_is"] == "better"
 
 
 @pytest.mark.parametrize(
@@ -121,6 +133,106 @@ def test_a_pid_keeps_to_the_levels_where_it_must(keys):
     assert set(log.column("Q1")) <= set(rig.actuators["Q1"].levels)
     assert np.abs(np.diff(log.column("Q1")[:-1])).max() <= (rig.actuators["Q1"].max_step or 100)
     assert log.column("T1")[300:].mean() == pytest.approx(40, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("setpoint", "steps", "warm_up"),
+    [
+        ({"range": [30, 55]}, 720, 0),
+        ({"value": 40}, 720, 240),
+        (FIRING, 180, 0),
+        ({"schedule": [["0min", 30], ["10min", 45]]}, 240, 0),
+        ({"schedule": [["0min", 30], ["10min", 45]], "repeat": "25min"}, 900, 0),
+        ({"schedule": [["06:00", 45], ["22:00", 30]]}, 17_280, 0),
+        ({"schedule": [["2030-01-01 00:00", 30], ["2031-01-01 00:00", 45]], "ramp": True}, 7 * 17_280, 0),
+    ],
+)
+def test_a_trial_takes_in_the_whole_schedule(setpoint, steps, warm_up):
+    schedule = Schedule.of(heater(setpoints__target=setpoint))
+    assert (schedule.steps, schedule.warm_up) == (steps, warm_up)
+
+
+def test_the_climb_to_a_fixed_setpoint_counts_only_for_overshoot():
+    rig = heater(setpoints__target__value=45)
+    schedule = Schedule.of(rig, 2, 100)
+    trials = simulate(rig, partial(open_simulator, rig), Thermostat(rig, HEATING, NARROW), schedule)
+    found = score(rig, trials, schedule)["sensors"]["T1"]
+    assert (len(trials[0].log.transitions), found["changes"]) == (100, 2)
+    assert found["worst"] < 3
+
+
+def test_a_thermostat_has_hysteresis():
+    rig = heater(sensors__T1__limit=None, actuators__Q1={"levels": [-100, 0, 100], "safe": 0})
+    both = [replace(HEATING[0], levers=(Lever("Q1", -100, 100),))]
+    errors = [0.5, 1.5, -0.5, -1.5, 0.5, 2.5, 0.5, -0.5, -2.5, -0.5, 0.5]
+
+    def outputs(pairings):
+        thermostat = Thermostat(rig, pairings, [Switching(2)])
+        return [thermostat.choose((40 - error, 40, 0), -1)[0] / 100 for error in errors]
+
+    assert outputs(HEATING) == [0, 1, 1, 0, 0, 1, 1, 1, 0, 0, 0]
+    assert outputs(both) == [0, 0, 0, 0, 0, 1, 1, 0, -1, -1, 0]
+
+
+def test_the_derivative_is_filtered_and_the_integral_does_not_wind_up():
+    pid = Pid(heater(actuators__Q1={"range": [0, 100], "safe": 0}), HEATING, [Gains(0.01, 100, 450)])
+    assert {pid.choose((40, 200, 0), -1) for _ in range(50)} == {(100,)}
+    assert pid.choose((40, 40, 0), -1) == (0,)
+    assert pid.choose((39, 39, 0), -1) == pytest.approx([9])  # unfiltered, it would be 90
+
+
+def test_in_a_band_the_baselines_aim_inside_and_time_outside_is_scored(tmp_path):
+    run(load_rig("room", {"learning.method": "online"}), tmp_path, steps=5, sim=True)
+    result = evaluate(tmp_path, trials=2)
+    for name in ("pid", "thermostat"):
+        assert 19 < result[name]["loops"][0]["aim"] < 22
+        assert result["scores"][name]["outside"]["T"] < 0.2 < result["scores"]["policy"]["outside"]["T"]
+        assert result["scores"][name]["sensors"] == {}
+    assert "T time outside band" in describe_evaluation(result)
+
+
+def test_a_twin_meets_its_measured_inputs_and_the_policy_beats_the_pid(tmp_path):
+    run("hotend", tmp_path, steps=720, sim=True)
+    result = evaluate(tmp_path, on="twin", trials=2)
+    assert result["scores"]["policy"]["mean"] < 0.7 * result["scores"]["pid"]["mean"]
+    assert set(kept(tmp_path, load_rig("hotend")).first["policy"].column("fan")) == {0, 1}
+
+
+def test_it_follows_an_operators_schedule_and_keeps_its_result_while_the_run_is_held(tmp_path):
+    rig = heater(setpoints__target=FIRING)
+    run(rig, tmp_path, steps=5, sim=True)
+    with Session(rig, tmp_path, 0) as session:
+        session.schedules.replace("target", [["0min", 25], ["5min", 35]], ramp=True)
+        session.store.flush()
+        result = evaluate(tmp_path, trials=2, baselines=False)
+    found = kept(tmp_path, rig)
+    assert found.result == result
+    assert found.first["policy"].column("target")[[29, -1]].tolist() == [30, 35]
+    (tmp_path / FILE).write_bytes((tmp_path / FILE).read_bytes()[:300])
+    assert kept(tmp_path, rig) is None
+
+
+@pytest.mark.parametrize("name", ["online", "process-twin", "local-twin"])
+def test_a_run_of_format_1_is_scored(tmp_path, name):
+    zipfile.ZipFile(Path(__file__).parents[1] / "store" / "format-1.zip").extractall(tmp_path)
+    assert np.isfinite(evaluate(tmp_path / name, trials=2, steps=20, baselines=False)["scores"]["policy"]["mean"])
+    with RunReader(tmp_path / name) as reader:
+        assert reader.format == 1
+
+
+def test_on_a_device_each_firing_begins_from_cold():
+    rig = heater(setpoints__target=FIRING)
+    bench = Bench(rig, open_simulator(rig), Gate(rig, Actions(rig)), Schedule.of(rig, on_device=True))
+    for trial in bench.measure(Thermostat(rig, HEATING, NARROW)) + bench.measure(Thermostat(rig, HEATING, NARROW)):
+        assert trial.log.column("T1")[[0, -1]] == pytest.approx([21, 45], abs=2)
+
+
+def test_on_a_device_a_dead_sensor_is_caught(tmp_path):
+    run("heater", tmp_path, steps=400, sim=True)
+    device = Scripted([21])
+    with pytest.raises(SafetyTrip, match="T1"):
+        evaluate(tmp_path, device=device, baselines=False, say=lambda text: None)
+    assert device.acts[-1] == 0
 
 
 def test_a_pid_is_behind_the_gate():
@@ -139,7 +251,13 @@ def test_figures_worked_out_on_paper():
     trial = Trial(Log(heater(), np.array(rows, float)))
     found = score(heater(), [trial, trial], Schedule(2, 5, False))
     assert found["mean"] == pytest.approx(16 / 5)
-    assert found["sensors"]["T1"] == pytest.approx({"error": 3.2, "overshoot": 3, "settling_seconds": 20, "changes": 2})
+    assert found["sensors"]["T1"] == pytest.approx(
+        {"error": 3.2, "worst": 10, "overshoot": 3, "settling_seconds": 20, "changes": 2}
+    )
+    assert found["actuators"]["Q1"] == pytest.approx({"use": 0.6, "movement": 0.3, "switches_an_hour": 2 * 3600 / 25})
+    pulsed = heater(actuators__Q1__window=1)  # two periods of five windows, and the change from full to nothing
+    found_pulsed = score(pulsed, [Trial(Log(pulsed, trial.log.data))] * 2, Schedule(2, 5, False))
+    assert found_pulsed["actuators"]["Q1"]["switches_an_hour"] == pytest.approx(21 * 3600 / 25)
     assert (found["effort"], found["movement"], found["crossings"]) == pytest.approx((0.6, 0.3, 2))
     assert margin(np.array([1.0, 2.0, 3.0])) == pytest.approx(4.303 / 3**0.5, rel=1e-3)
 
@@ -191,7 +309,7 @@ def test_a_trip_on_a_device_ends_the_evaluation(novice):
 def test_a_signal_ends_it_with_the_outputs_safe():
     rig, device = heater(), Scripted([20, 20, lambda: signal.raise_signal(signal.SIGTERM) or 20, 20])
     with pytest.raises(QloopError, match="stopped"):
-        measure(rig, device, Thermostat(rig, HEATING), Schedule(2, 50, False))
+        Bench(rig, device, Gate(rig, Actions(rig)), Schedule(2, 50, False)).measure(Thermostat(rig, HEATING, NARROW))
     assert (max(device.acts), device.acts[-1]) == (100, 0)
 
 
@@ -200,5 +318,5 @@ def test_a_signal_ends_it_with_the_outputs_safe():
 def test_a_twin_run_beats_the_thermostat(tmp_path, on):
     run("heater", tmp_path, sim=True)
     result = evaluate(tmp_path, on=on)
-    assert (result["on"], result["pid"]["tuned_on"]) == (on, "twin")
+    assert (result["on"], result["pid"]["tuned_on"]) == (on, on)
     assert result["against"]["thermostat"]["policy_is"] == "better"
