@@ -16,7 +16,6 @@ from qloop.controller.safety.witness import CONTRAST, DISPUTED, FAILED, ROUNDING
 
 DECIDES = 3  # more answers than misses pass a sensor, and as many more misses fail it in that round
 ROUNDS = 2  # that it must fail. The second has pulses twice as long, in case the twin's timing was at fault
-WEAKEST = 0.5  # answer that is one, as a share of the twin's
 BEFORE = 4  # pulses and pauses that make the first contrast
 LONGEST_ROUND = 16  # pulses and pauses, after which an undecided round is begun again with longer ones
 LONGEST_HALF = 2000  # periods; twice that still fits a small board's int
@@ -186,8 +185,8 @@ def _answer(c: Record, test: Record) -> int:
         return 1
     if not c.x_turn < 0:
         return 0
-    if c.yy < WEAKEST**2 * max(c.xx, clear):
-        return -1 if c.xx > _least(c.noise, test.half) else 0
+    if c.yy < max(test.weakest**2 * c.xx, clear / 4):
+        return -1 if test.weakest**2 * c.xx > _least(c.noise, test.half) / 4 else 0
     if not c.y_turn < 0:  # it moves, and something else is moving it
         return 0
     return 1 if c.xy > 0 else -1

@@ -22,7 +22,7 @@ def believe(s: Record, reading: float) -> bool:
         return False
     jump = abs(around(reading - s.last, s.turn)) if s.run else 0.0
     usual = max(4 * s.largest, s.span / (10 if s.seen > SETTLING else 2))
-    if not s.low <= reading <= s.high and (s.run == 0 or jump > usual):
+    if not s.low <= reading <= s.high and (s.run == 0 or jump > min(usual, s.span / 2)):
         return False
     leaps = jump > (s.max_jump if s.max_jump else usual)
     if leaps:

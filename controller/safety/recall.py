@@ -13,7 +13,7 @@ from qloop.controller.safety.witness import DISPUTED, TRUSTED, Witness, make_wit
 from qloop.controller.store.rows import DOUBTED, FALSE_READING, LONG_GAP, Floats, Log
 
 TELEPORTED = -1  # in place of the periods that have passed: a simulator has put the device somewhere else
-LONGEST_GAP = 100_000  # periods, after which any device has come to rest
+LONGEST_GAP = 20_000  # periods that the twin is run on for, at most: time for all but the slowest device to come to rest
 
 
 class Testimony:

@@ -24,6 +24,9 @@ CONTRAST, ROUNDING = 2 * 3 * math.sqrt(20), 16.0
 # However far off the limits are, a disagreement is tested at the lesser of these shares: of the sensor's range, and of
 # what the actuators can do to it. A twin that is merely inexact stays well inside both.
 OF_RANGE, OF_REACH = 0.25, 0.5
+# The weakest answer that is one, as a share of the twin's. A twin fitted on few rows has seen only small pulses in one
+# place, and may be several times out elsewhere: it can tell that a sensor is dead, but not that it is half off.
+WEAKEST, WEAKEST_YOUNG, YOUNG = 0.5, 0.1, 200
 
 TRUSTED, STILL, DISPUTED, FAILED = range(4)  # a sensor's standing
 
@@ -72,6 +75,7 @@ class Effort(NamedTuple):
 
 class Test(NamedTuple):
     free: bool  # the twin can run open loop: left to itself, the device does not fall over, swing or spin
+    weakest: float
     started: bool = False
     instant: bool = False  # no time has passed since the last tick
     sensor: int = -1  # the one under test
@@ -120,6 +124,7 @@ def make_witness(rig: Rig, twin: Twin) -> tuple[Witness, Floats]:
     free = not turns and all(map(_settles, responses.reshape(-1, SURVEYED)))
     if not free:  # only its first move says anything about a device that may be anywhere a little later
         responses[:, :, 8:] = 0.0
+    young = twin.facts.get("rows", YOUNG) < YOUNG
     checks, pulses, effects = [], [], np.zeros(responses.shape[:2])
     for s, (name, sensor) in enumerate(rig.sensors.items()):
         noise, horizon = max(estimator.noise[s], FINEST * sensor.span), 0
@@ -132,7 +137,8 @@ def make_witness(rig: Rig, twin: Twin) -> tuple[Witness, Floats]:
             half, share = _least_pulse(effects[s, j] * response, twin.delay, noise) if free else (2, 0.1)
             pulses.append(Pulse(half, share * (actuator.levels[-1] - actuator.levels[0])))
             horizon = max(horizon, _rise(effects[s, j] * response, 0.95))
-        matters = min(OF_RANGE * sensor.span, OF_REACH * np.abs(responses[s].sum(axis=1)).sum())
+        reach = math.inf if young else np.abs(responses[s].sum(axis=1)).sum()
+        matters = min(OF_RANGE * sensor.span, OF_REACH * reach)
         checks.append(Check(noise, max(matters, NOISE * noise) + NOISE * noise, horizon))
     p, m = effects.shape
     witness = Witness(
@@ -144,7 +150,7 @@ def make_witness(rig: Rig, twin: Twin) -> tuple[Witness, Floats]:
         records(Check, checks),
         records(Pulse, pulses),
         records(Effort, [Effort()] * m),
-        records(Test, [Test(free)]),
+        records(Test, [Test(free, WEAKEST_YOUNG if young else WEAKEST)]),
         np.zeros((4 * p, 4)),
     )
     return witness, effects
