@@ -128,7 +128,7 @@ class Loop:
             step.cost = task.cost(past) if task.cost else -device.reward
             self.steps, self._spoilt = self.steps + 1, 0
         if gate.found:
-            step.doubted = bool(gate.found & tick.DOUBTED)
+            step.doubted, step.braked = bool(gate.found & tick.DOUBTED), bool(gate.found & tick.BRAKED)
         if gate.news:
             self.recorder.event(*gate.news.pop(0))
         self._age += 1

@@ -9,7 +9,7 @@ import math
 from qloop.controller.kernels.jit import portable
 from qloop.controller.safety.crossings import keep_limit
 from qloop.controller.safety.estimate import compare, follow, keep_ahead
-from qloop.controller.safety.guard import FALSE_READINGS, Guard, confine, make_safe
+from qloop.controller.safety.guard import FALSE_READINGS, NEAR_LIMIT, Guard, confine, make_safe
 from qloop.controller.safety.pulses import cross_examine
 from qloop.controller.safety.readings import believe
 from qloop.controller.safety.rules import pace
@@ -17,8 +17,9 @@ from qloop.controller.safety.witness import Witness
 
 TRIP_AFTER = 30  # false readings in a row
 
-# What a tick found. SPARED is a false reading of a sensor that control can do without.
-FALSE, SPARED, LIMITED, DOUBTED, TRIPPED = 1, 2, 4, 8, 16
+# What a tick found. SPARED is a false reading of a sensor that control can do without, and BRAKED means that
+# the estimate is so near a limit that the drive in force cannot go on.
+FALSE, SPARED, LIMITED, BRAKED, DOUBTED, TRIPPED = 1, 2, 4, 8, 16, 32
 
 
 @portable
@@ -48,8 +49,14 @@ def examine(g: Guard, w: Witness) -> int:
         compare(g, w, s)
     for b in range(len(g.limits)):
         keep_ahead(g, w, b)
-    doubted = cross_examine(g, w)
-    return (DOUBTED if doubted else 0) | (TRIPPED if g.status[0].trip else 0)
+    found = 0
+    for j in range(len(g.actuators)):
+        a = g.actuators[j]
+        if (a.output > a.most and a.why_most == NEAR_LIMIT) or (a.output < a.least and a.why_least == NEAR_LIMIT):
+            found = BRAKED
+    if cross_examine(g, w):
+        found = DOUBTED
+    return found | (TRIPPED if g.status[0].trip else 0)
 
 
 @portable

@@ -22,7 +22,8 @@ LIMITED = 8  # past a limit: the gate allowed only outputs that push back
 FALSE_READING = 16  # not to be believed; neither this row nor the next is LINKED
 FIRST = 32  # earlier readings say nothing about this one: a new episode, or the end of a long gap
 DOUBTED = 64  # a sensor is at odds with the twin, and has not yet passed the test of whether it answers
-_FLAGS = (LINKED, TERMINAL, TRUNCATED, LIMITED, FALSE_READING, FIRST, DOUBTED)
+BRAKED = 128  # the gate cut the drive, since by the twin it would have passed a limit
+_FLAGS = (LINKED, TERMINAL, TRUNCATED, LIMITED, FALSE_READING, FIRST, DOUBTED, BRAKED)
 
 # Who chose a row's outputs. A summary holds the place of a mode in this list, so add to its end.
 MODES = ("learn", "hold", "manual", "paused", "tripped", "imported")
@@ -46,6 +47,7 @@ class Step:
     false_reading: bool = False
     first: bool = False
     doubted: bool = False
+    braked: bool = False
 
     @classmethod
     def from_flags(cls, values: Values, cost: float, flags: int) -> "Step":
@@ -66,6 +68,7 @@ class Step:
             | (self.false_reading and FALSE_READING)
             | (self.first and FIRST)
             | (self.doubted and DOUBTED)
+            | (self.braked and BRAKED)
         )
 
 

@@ -14,7 +14,7 @@ from qloop.controller.policy.qfunction import QFunction
 from qloop.controller.rig.actions import Values
 from qloop.controller.rig.schema import Rig
 from qloop.controller.store.arrays import Arrays
-from qloop.controller.store.rows import LIMITED, LINKED, TERMINAL, TRUNCATED, Step
+from qloop.controller.store.rows import BRAKED, LIMITED, LINKED, TERMINAL, TRUNCATED, Step
 
 _KEPT = ("rule", "steps", "low", "high")  # of the scheme, in a snapshot
 _NOTHING = (NOWHERE, 0, 0.0, 0)  # as a tick's state, action, cost and flags
@@ -49,7 +49,7 @@ def _learn(table: Records, scheme: Record, y: int, v: int, cost: float, flags: i
         _initialise(table, scheme, x, cost)
         if not table[y, greedy(table, y, 0.0)].visits:
             _initialise(table, scheme, y, cost)
-    if flags & LIMITED:
+    if flags & (LIMITED | BRAKED):
         cost += limit_charge(scheme.high - scheme.low, scheme.discount)
     entry, favourite = table[x, u], greedy(table, x, 0.0)
     target = update(table, table, scheme, x, u, cost, scheme.state, NOWHERE if flags & TRUNCATED else v)

@@ -8,7 +8,7 @@ from qloop.controller.learning.entries import Record, Records
 from qloop.controller.learning.replay.bonus import average, weigh_trials, worst_value
 from qloop.controller.learning.replay.priority_queue import pop, promote
 from qloop.controller.learning.replay.tally import count, watch_for_drift
-from qloop.controller.store.rows import LIMITED, LINKED, TERMINAL, TRUNCATED
+from qloop.controller.store.rows import BRAKED, LIMITED, LINKED, TERMINAL, TRUNCATED
 
 NEGLIGIBLE = 1e-3  # a change of value, relative to the spread of the costs
 OPTIMISM = 0.7  # standard errors in an action's favour
@@ -83,7 +83,7 @@ def learn(
                 states[z].value = worst_value(totals)
         ending = 0.0 if flags & TERMINAL else cost  # once the task has ended, every step is free
         totals.low, totals.high = min(totals.low, cost, ending), max(totals.high, cost, ending)
-        count(states, pairs, edges, totals, cost, y, flags & LIMITED != 0)
+        count(states, pairs, edges, totals, cost, y, flags & (LIMITED | BRAKED) != 0)
     totals.state, totals.action = 0 if flags & (TERMINAL | TRUNCATED) else y, action
     totals.credit = min(totals.credit + income, burst)
     if y:
