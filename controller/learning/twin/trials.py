@@ -79,4 +79,5 @@ class Trials:
             return Trial(j, output, min(periods, LONGEST), True, inside)
         output = self._dice.uniform(*actuator.range) if actuator.range else self._dice.choice(actuator.levels)
         # On the way to the band a trial is a pause, without which a first twin could not tell drive from drift.
-        return Trial(j, output if inside or guided else drive.safe, max(self.hold(0.5, 2.0), drive.hold), False, inside)
+        periods = max(min(self.hold(0.5, 2.0), LONGEST // 2), drive.hold)
+        return Trial(j, output if inside or guided else drive.safe, periods, False, inside)
