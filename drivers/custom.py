@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from qloop.drivers.clock import RealClock
-from qloop.drivers.device import Device
+from qloop.drivers.device import TASK, Device
 from qloop.drivers.errors import DeviceError, Glitch, InputError, QloopError, suggest
 from qloop.drivers.plugins import load_class
 from qloop.drivers.spec import DeviceSpec
 from qloop.drivers.transport.scaling import raw_output, reading_of
 
-TASK = ("reward", "terminated", "truncated", "mask")  # what a device that sets its own task updates
 NEVER = 3  # a sensor that is absent from the first so many readings is misnamed
 
 
@@ -129,11 +128,6 @@ def open_custom(spec: DeviceSpec) -> Device:
     except (Exception, SystemExit) as error:
         raise DeviceError(_describe(f"{kind.__name__}()", error, kind)) from error
     return CustomDevice(driver, spec)
-
-
-def adopt(driver: Any, spec: DeviceSpec) -> Device:
-    """A `Device` for an object that the caller has built. It has no guardian."""
-    return driver if isinstance(driver, Device) and hasattr(driver, "clock") else CustomDevice(driver, spec)
 
 
 def _arguments(kind: Callable[..., Any], spec: DeviceSpec) -> tuple[tuple[DeviceSpec, ...], dict[str, Any]]:

@@ -6,6 +6,10 @@ from collections.abc import Mapping
 from qloop.drivers.clock import Clock
 from qloop.drivers.closing import Closing
 
+TASK = ("reward", "terminated", "truncated", "mask")  # what a device that sets its own task updates
+SILENCE = 1.5  # seconds without a call, after which whatever stands in for a device's own timeout makes it safe
+NAP = 0.1  # the longest that this goes without a look
+
 
 class Device(Closing):
     """A device, real or simulated. Outputs and readings are named physical values.
@@ -16,6 +20,7 @@ class Device(Closing):
 
     clock: Clock
     simulated: bool = False
+    takes_shares: bool = False  # an output with a `window` is turned into pulses by it, or behind it
 
     # A device that sets its own task, as a Gymnasium environment does, updates these in `observe`.
     reward: float = 0.0

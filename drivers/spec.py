@@ -8,8 +8,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, StrictFloat, model_validator
 
-from qloop.drivers.addresses import ActuatorAddress, ForeignOptions, SensorAddress
+from qloop.drivers.modbus.keys import ModbusOptions, ModbusSensor, ModbusSignal
 from qloop.drivers.section import Section
+from qloop.drivers.text.keys import TCLabSignal, TextActuator, TextOptions, TextSignal
+from qloop.drivers.transport.keys import LinkOptions, Scaled, Verified
 from qloop.drivers.wire.keys import ActuatorPin, BoardOptions, SensorPin
 
 RANGE_STEPS = 4  # between the levels that stand for a range: off, full, and enough between to hold a target
@@ -48,7 +50,7 @@ class Limit(Section):
         return self
 
 
-class SensorSpec(SensorPin, SensorAddress):
+class SensorSpec(SensorPin, ModbusSensor, TextSignal, TCLabSignal, Scaled):
     unit: str = ""
     limit: Limit | None = None
 
@@ -59,7 +61,7 @@ class SensorSpec(SensorPin, SensorAddress):
         return self.signal == "encoder" and (self.measures == "position" if self.measures else not rate)
 
 
-class ActuatorSpec(ActuatorPin, ActuatorAddress):
+class ActuatorSpec(ActuatorPin, ModbusSignal, TextActuator, TCLabSignal, Verified, Scaled):
     """Takes one of the levels listed, or any output in its `range`."""
 
     unit: str = ""
@@ -68,6 +70,8 @@ class ActuatorSpec(ActuatorPin, ActuatorAddress):
     safe: StrictFloat
     # Seconds. The actuator is a switch, on for the output's share of each window. The least is five mains cycles.
     window: StrictFloat | None = Field(None, ge=0.1, le=86400)
+    min_on: PositiveFloat | None = None
+    min_off: PositiveFloat | None = None
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -89,11 +93,27 @@ class ActuatorSpec(ActuatorPin, ActuatorAddress):
             levels |= {end - (end - self.safe) * k / steps for k in range(steps)}
         return tuple(sorted(levels))
 
+    @property
+    def kind(self) -> str:
+        """The key that gives its outputs."""
+        return "range" if self.range else "levels"
+
+    @property
+    def off_and_on(self) -> tuple[float, float] | None:
+        """The outputs that mean off and full power, if that is plain. Someone who stops at 40 may mean just that."""
+        if self.full_scale:
+            return self.full_scale
+        if self.unit == "%":
+            return 0.0, 100.0
+        if not self.unit and self.range and self.range[1] in (1, 100):
+            return 0.0, self.range[1]
+        return None
+
     def takes(self, output: float) -> bool:
         return self.range[0] <= output <= self.range[1] if self.range else output in self.levels
 
 
-class DeviceOptions(BoardOptions, ForeignOptions):
+class DeviceOptions(BoardOptions, ModbusOptions, TextOptions, LinkOptions):
     driver: str = "serial"
     port: str | None = None
     baud: PositiveInt = 115200
@@ -114,3 +134,10 @@ class DeviceSpec:
     @property
     def safe(self) -> dict[str, float]:
         return {name: actuator.safe for name, actuator in self.actuators.items()}
+
+    @property
+    def tables(self) -> dict[str, DeviceOptions | SensorSpec | ActuatorSpec]:
+        """By their names in the rig file."""
+        sensors = {f"sensors.{name}": it for name, it in self.sensors.items()}
+        actuators = {f"actuators.{name}": it for name, it in self.actuators.items()}
+        return {"device": self.options, **sensors, **actuators}

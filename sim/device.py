@@ -9,13 +9,17 @@ from qloop.drivers.device import Device
 from qloop.drivers.errors import DeviceError, InputError, QloopError, suggest
 from qloop.drivers.precision import Stopwatch, quantise
 from qloop.drivers.spec import DeviceSpec
+from qloop.drivers.window.pulses import Pulses
 from qloop.sim.plant import Plant
 
 
 class SimDevice(Device):
-    """The plant catches up with the clock whenever it is read or its outputs change."""
+    """The plant catches up with the clock whenever it is read or its outputs change.
 
-    simulated = True
+    An output with a `window` is turned into pulses as on a real device, and the plant gets their mean over each step.
+    """
+
+    simulated = takes_shares = True
 
     def __init__(self, spec: DeviceSpec, plant: Plant, seed: int = 0) -> None:
         self.clock = VirtualClock()
@@ -27,6 +31,8 @@ class SimDevice(Device):
 
     def reset(self) -> None:
         self._stopwatch.restart()
+        self._pulses = Pulses(self._spec) if any(it.window for it in self._spec.actuators.values()) else None
+        self._microseconds = 0  # of the pulses' clock
         self.act(self._spec.safe)
         try:
             self.plant.reset(self._rng)
@@ -42,12 +48,19 @@ class SimDevice(Device):
         shown = None
         try:
             shown = self.plant.read()
-            return {name: quantise(shown[name]) for name in self._spec.sensors}
+            readings = {name: quantise(shown[name]) for name in self._spec.sensors}
         except Exception as error:
             if isinstance(error, KeyError) and shown is not None:
                 name = error.args[0]
                 raise InputError(f"sensors.{name}: the plant has no such sensor; {suggest(name, shown)}") from None
             raise self._failure("read", error) from error
+        if self._pulses:
+            self._pulses.see(readings)
+        return readings
+
+    def halt(self) -> None:
+        if self._pulses:
+            self._pulses.halt(self._microseconds // 1000)
 
     def close(self) -> None:
         self.outputs = self._spec.safe
@@ -55,8 +68,13 @@ class SimDevice(Device):
     def advance(self, microseconds: int) -> None:
         """Step the plant. A virtual board calls this itself, and leaves the clock alone."""
         if microseconds:
+            outputs = self.outputs
+            if self._pulses:
+                start, self._microseconds = self._microseconds // 1000, self._microseconds + microseconds
+                self._pulses.set(outputs, start)
+                outputs = outputs | self._pulses.mean(start, self._microseconds // 1000)
             try:
-                self.plant.step(self.outputs, microseconds / 1e6)
+                self.plant.step(outputs, microseconds / 1e6)
             except Exception as error:
                 raise self._failure("step", error) from error
 

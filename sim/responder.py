@@ -54,3 +54,5 @@ class PlantResponder(Responder):
     def _actuator(self, index: int, value: float) -> None:
         # A new dict, since a plant may keep the one it was given.
         self.device.outputs = self.device.outputs | {self._names[index]: value}
+        if self.halted:
+            self.device.halt()

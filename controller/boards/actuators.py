@@ -21,7 +21,7 @@ def actuator_wire(name: str, actuator: Actuator) -> Wire:
     if actuator.pin is None and not actuator.pins:
         return Wire(name)
     check_keys(where, actuator, actuator.signal or "pwm", ("pin", "full_scale", "invert"))
-    pin, levels, scale = one_pin(where, actuator), actuator.levels, _scale(actuator)
+    pin, levels, scale = one_pin(where, actuator), actuator.levels, actuator.off_and_on
     switched = len(levels) == 2 and (scale is None or set(scale) == set(levels))
     if actuator.window:
         return _window(name, where, actuator, scale or ((levels[0], levels[1]) if switched else None))
@@ -34,17 +34,6 @@ def actuator_wire(name: str, actuator: Actuator) -> Wire:
         )
     scale = actuator.full_scale if switched and actuator.full_scale else (levels[0], levels[1])
     return Wire(name, Part("pins", "Digital", (Use(pin, "output"),)), *_ends(where, actuator, scale))
-
-
-def _scale(actuator: Actuator) -> tuple[float, float] | None:
-    """The outputs that mean off and full power, if that is plain. Someone who stops at 40 may mean just that."""
-    if actuator.full_scale:
-        return actuator.full_scale
-    if actuator.unit == "%":
-        return 0.0, 100.0
-    if not actuator.unit and actuator.range and actuator.range[1] in (1, 100):
-        return 0.0, actuator.range[1]
-    return None
 
 
 def _ends(where: str, actuator: Actuator, scale: tuple[float, float] | None) -> tuple[float, float]:
@@ -89,7 +78,7 @@ def _bridge(name: str, where: str, actuator: Actuator) -> Wire:
     pins = named_pins(where, actuator, ("pwm", "dir"), ("pwm", "in1", "in2"), ("in1", "in2"))
     if actuator.safe:
         raise InputError(f"{where}.safe: a motor is not driven while its board boots or hangs; set safe = 0")
-    scale = _scale(actuator)
+    scale = actuator.off_and_on
     if scale is None or scale[0] not in (0, -scale[1]):
         top = max(map(abs, actuator.levels))
         raise InputError(

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from qloop.controller.policy.agent import Constant
-from qloop.controller.rig.actions import Actions
+from qloop.controller.rig.actions import Values
 from qloop.controller.rig.load import RigSource, load_rig
 from qloop.controller.rig.schema import Rig
 from qloop.controller.runtime.devices import names_hardware, with_port
@@ -40,12 +40,12 @@ def check(
 ) -> dict[str, Any]:
     """Findings, each with a cure, and `ok` if none has failed. A device that cannot be opened raises `DeviceError`.
 
-    Only the safe outputs are commanded, unless `move` gives levels to hold, through the safety gate, for `seconds`.
+    Only the safe outputs are commanded, unless `move` gives outputs to hold, through the safety gate, for `seconds`.
     """
     rig = with_port(load_rig(rig), port)
     if not names_hardware(rig):
         raise InputError("there is nothing to check without a port; give --port (`qloop ports` lists them)")
-    action = _action(rig, move) if move else None
+    outputs = _outputs(rig, move) if move else None
     if seconds is not None and not (move and 0 < seconds < math.inf):
         raise InputError("--for is how long to --move an actuator; give both, and a length above 0")
     started = time.monotonic()
@@ -64,10 +64,10 @@ def check(
             findings += [_judge(rig, name, [sample[name] for sample in samples], sensors[name]) for name in sensors]
             findings.append(_timing(rig, device, times))
         findings += _safety(rig, device)
-        if action is not None and any(finding.verdict == "failed" for finding in findings):
+        if outputs is not None and any(finding.verdict == "failed" for finding in findings):
             findings.append(Finding("move", "failed", "nothing was moved", "mend what failed above first"))
-        elif action is not None:
-            findings.append(_move(rig, device, action, seconds or MOVE_PERIODS * rig.period, sensors))
+        elif outputs is not None:
+            findings.append(_move(rig, device, outputs, seconds or MOVE_PERIODS * rig.period, sensors))
     return {
         "ok": all(finding.verdict != "failed" for finding in findings),
         "identity": identity,
@@ -78,15 +78,17 @@ def check(
     }
 
 
-def _action(rig: Rig, move: Mapping[str, float]) -> int:
+def _outputs(rig: Rig, move: Mapping[str, float]) -> Values:
     for name, level in move.items():
         if name not in rig.actuators:
             raise InputError(f"--move {name}: the rig has no such actuator; {suggest(name, rig.actuators)}")
-        if level not in (levels := rig.actuators[name].levels):
-            raise InputError(
-                f"--move {name}={level:g}: choose one of its levels, {', '.join(f'{x:g}' for x in levels)}"
-            )
-    return Actions(rig).nearest(list((rig.spec.safe | dict(move)).values()))
+        if not (actuator := rig.actuators[name]).takes(level):
+            levels = [f"{x:g}" for x in actuator.levels]
+            cure = f"one of its levels, {', '.join(levels)}"
+            if actuator.range:
+                cure = f"an output within its range, {levels[0]} to {levels[-1]}"
+            raise InputError(f"--move {name}={level:g}: choose {cure}")
+    return tuple(map(float, (rig.spec.safe | dict(move)).values()))
 
 
 def _sample(rig: Rig, device: Device) -> tuple[list[Mapping[str, float]], list[float], list[Glitch]]:
@@ -170,17 +172,17 @@ def _safety(rig: Rig, device: Device) -> Iterator[Finding]:
         yield Finding("safety", "warning", "if the controller dies, the outputs stay as they are", cure)
 
 
-def _move(rig: Rig, device: Device, action: int, seconds: float, resting: dict[str, dict[str, Any]]) -> Finding:
+def _move(rig: Rig, device: Device, outputs: Values, seconds: float, resting: dict[str, dict[str, Any]]) -> Finding:
     recorder = Recorder(rig)
     loop = Loop(rig.model_copy(update={"episode": None}), device, recorder)
     with stopped_by_signals(loop.stop):
-        loop.run(Constant(loop.actions.values[action]), seconds=seconds)
+        loop.run(Constant(outputs), seconds=seconds)
     log = recorder.log()
     believed = ~log.marked(FALSE_READING)
     if believed.sum() < 2:
         raise DeviceError("the move ended before two readings could be believed; give it longer with --for")
-    outputs = ", ".join(f"{name} = {level:g}" for name, level in loop.actions.outputs[action].items())
-    text, moved = f"{outputs} for {log.time[-1] - log.time[0]:.3g} s:", False
+    held = ", ".join(f"{name} = {level:g}" for name, level in loop.actions.named(outputs).items())
+    text, moved = f"{held} for {log.time[-1] - log.time[0]:.3g} s:", False
     for name, sensor in rig.sensors.items():
         changes = log.column(name)[believed] - log.column(name)[believed][0]
         change = float(changes[abs(changes).argmax()])

@@ -16,7 +16,7 @@ from qloop.controller.runtime.session import Session
 from qloop.controller.runtime.signals import stopped_by_signals
 from qloop.controller.store.reader import RunPath
 from qloop.controller.store.status import status
-from qloop.drivers.custom import adopt
+from qloop.drivers.connect import adopt
 from qloop.drivers.device import Device
 from qloop.drivers.errors import InputError
 

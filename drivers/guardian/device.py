@@ -1,4 +1,4 @@
-"""The controller's side of a guardian (see `guardian.py`): a device whose every call is passed on to it."""
+"""The controller's side of a guardian (see `process.py`): a device whose every call is passed on to it."""
 
 import contextlib
 import os
@@ -9,8 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from qloop.drivers.clock import Clock, RealClock
-from qloop.drivers.custom import TASK
-from qloop.drivers.device import Device
+from qloop.drivers.device import TASK, Device
 from qloop.drivers.errors import DeviceError, Glitch, InputError, QloopError
 from qloop.drivers.guardian.channel import Channel
 from qloop.drivers.plugins import is_reference
@@ -39,6 +38,8 @@ def allowance(spec: DeviceSpec, method: str) -> float:
 class GuardedDevice(Device):
     """Any failure ends the guardian, which first makes the outputs safe. If it dies, another is started to do that."""
 
+    takes_shares = True
+
     def __init__(self, spec: DeviceSpec) -> None:
         self._spec, self._safe = spec, spec.safe
         self._live = self._ended = False
@@ -63,8 +64,7 @@ class GuardedDevice(Device):
             self._live = self._live or not self._ended
         elif self._ended and not self._live:
             return
-        self.call("act", dict(outputs))
-        self._live = outputs != self._safe
+        self._live = self.call("act", dict(outputs))
 
     def observe(self) -> Mapping[str, float]:
         readings, task = self.call("observe")
@@ -73,6 +73,10 @@ class GuardedDevice(Device):
 
     def keep_alive(self) -> None:
         self.call("keep_alive")
+
+    def halt(self) -> None:
+        if self._live:
+            self._live = self.call("halt")
 
     def close(self) -> None:
         if not self._ended:

@@ -5,6 +5,7 @@ connection, leaves no half-written command, and cannot wake to overwrite the saf
 
 A request is (method, *arguments). The replies are ("ok", result, printed), ("glitch", cause, printed) and
 ("failed", kind of error, cause, printed), after which the guardian winds up. Its last is ("ended", safe, printed).
+The result of act and halt is whether an output is still on.
 """
 
 import contextlib
@@ -23,17 +24,15 @@ from pathlib import Path
 from typing import Any
 
 from qloop.drivers.clock import RealClock
-from qloop.drivers.connect import open_driver
-from qloop.drivers.custom import TASK
-from qloop.drivers.device import Device
+from qloop.drivers.device import NAP, SILENCE, TASK, Device
 from qloop.drivers.errors import DeviceError, Glitch, InputError, QloopError, SafetyTrip
 from qloop.drivers.guardian.channel import Channel
 from qloop.drivers.guardian.device import STILL_ON, allowance
+from qloop.drivers.registry import open_driver
 from qloop.drivers.spec import DeviceSpec
 from qloop.drivers.transport.port import is_pty
+from qloop.drivers.window.device import WindowedDevice
 
-SILENCE = 1.5  # seconds without a call after which the outputs are made safe
-NAP = 0.1
 GRACE = 0.5  # for a call that is under way when the controller goes
 LAST_RESORT = 1.0  # after an interrupt that had no effect
 LINGER = 2.0  # after SIGTERM, so that a controller that got it too can finish cleanly
@@ -87,7 +86,7 @@ class Guardian:
         heard = self._clock.now()
         while time.monotonic() < self._leaving + LINGER:
             try:
-                request = self._channel.receive(NAP)
+                request = self._channel.receive(min(NAP, self._tend(device)))
             except EOFError:
                 return
             if self._live and self._leaving < math.inf:
@@ -102,11 +101,24 @@ class Guardian:
                 heard = self._clock.now()
         raise DeviceError("the guardian was told to stop by a signal")
 
+    def _tend(self, device: Device) -> float:
+        """Time the pulses of a `window`. Returns the seconds until the next edge."""
+        if not (self._live and isinstance(device, WindowedDevice)):
+            return math.inf
+        wait: float = self._timed("act", device.tend)
+        self._live = device.live
+        return wait
+
     def _obey(self, device: Device, method: str, *arguments: Any) -> Any:
         if method in ("now", "sleep_until"):
             return self._timed(method, getattr(device.clock, method), *arguments)
         if method == "act" and arguments[0] == self._spec.safe:
-            return self._make_safe(device)
+            self._timed(method, device.act, self._spec.safe)
+            self._live = isinstance(device, WindowedDevice) and device.live  # a pulse may last out its min_on
+            return self._live
+        if method == "halt":
+            self._make_safe(device)
+            return False
         if method == "reset":
             self._lapse, self._live = None, True
         elif self._lapse:
@@ -119,7 +131,7 @@ class Guardian:
         result = self._timed(method, getattr(device, method), *arguments)
         if method == "reset":
             self._live = False
-        return (dict(result), [getattr(device, key) for key in TASK]) if method == "observe" else None
+        return (dict(result), [getattr(device, key) for key in TASK]) if method == "observe" else self._live
 
     def _take_over(self, device: Device, cause: str) -> None:
         self._lapse = f"{cause}, so the outputs were made safe"
@@ -127,8 +139,12 @@ class Guardian:
             self._make_safe(device)
 
     def _make_safe(self, device: Device) -> None:
-        self._timed("act", device.act, self._spec.safe)
+        self._timed("act", self._switch_off, device)
         self._live = False
+
+    def _switch_off(self, device: Device) -> None:
+        device.act(self._spec.safe)
+        device.halt()
 
     def _wind_up(self) -> None:
         self._serving = False
@@ -204,7 +220,7 @@ class Guardian:
     def _abandon(self) -> None:
         """The main thread cannot be had back. Try the safe outputs from another, and go."""
         if self._device and self._live:
-            attempt = threading.Thread(target=self._device.act, args=(self._spec.safe,), daemon=True)
+            attempt = threading.Thread(target=self._switch_off, args=(self._device,), daemon=True)
             attempt.start()
             attempt.join(LAST_RESORT)
         os._exit(DeviceError.exit_status)

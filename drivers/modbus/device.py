@@ -1,39 +1,30 @@
-"""The modbus driver, RTU and TCP. pymodbus makes and reads the frames; they travel on our own port."""
+"""The modbus driver, RTU and TCP."""
 
 import contextlib
-import logging
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from qloop.drivers.addresses import SignalAddress
-from qloop.drivers.errors import DeviceError, Glitch, InputError, QloopError
-from qloop.drivers.modbus.registers import BITS, decode, encode, places, width
+from qloop.drivers.errors import DeviceError, Glitch, QloopError
+from qloop.drivers.modbus.client import Client, ModbusException
+from qloop.drivers.modbus.keys import ModbusSignal
+from qloop.drivers.modbus.registers import BITS, decode, encode, places, unit_of, width
 from qloop.drivers.transport.instrument import Instrument, Raw
 from qloop.drivers.transport.port import Port
 
-try:
-    from pymodbus import FramerType
-    from pymodbus.client.base import ModbusBaseSyncClient
-    from pymodbus.exceptions import ModbusException
-    from pymodbus.transport import CommParams
-except ImportError:
-    raise InputError('the modbus driver needs pymodbus: pip install "qloop[modbus]"') from None
-
-MOST_BYTES = 600  # in search of one reply; the longest frame has 260
-NO_FUNCTION, NO_ADDRESS, BAD_VALUE, FAILED = 1, 2, 3, 4
+NO_FUNCTION, NO_ADDRESS, BAD_VALUE, FAILED, BUSY = 1, 2, 3, 4, 6
+BUSY_PAUSE = 0.02  # seconds before asking a busy unit again; a write to an EEPROM takes about 10 ms
 REFUSALS = {
     NO_FUNCTION: "it has no such function",
     NO_ADDRESS: "it has no such address",
     BAD_VALUE: "the value is not allowed",
     FAILED: "it has failed",
-    6: "it is busy",
+    BUSY: "it is busy",
     10: "the gateway has no path to it",
     11: "the gateway got no answer",
 }
-
-logging.getLogger("pymodbus").addHandler(logging.NullHandler())  # what it would print, we raise
 
 
 class Refusal(Glitch):
@@ -44,41 +35,14 @@ class Refusal(Glitch):
         self.code = code
 
 
-class Client(ModbusBaseSyncClient):
-    """pymodbus's own ports have no USB ids and no rfc2217://, and its serial read has no overall deadline."""
-
-    port: Port
-
-    def __init__(self, tcp: bool, timeout: float, gap: float) -> None:
-        framer = FramerType.SOCKET if tcp else FramerType.RTU
-        super().__init__(framer, 0, CommParams(timeout_connect=timeout), None, None, None)
-        self._timeout, self._gap = timeout, gap
-        self._deadline = self._heard = 0.0
-        self._count = 0
-
-    def connect(self) -> bool:
-        return True
-
-    def send(self, request: bytes, addr: object = None) -> int:
-        time.sleep(max(0.0, self._heard + self._gap - time.monotonic()))
-        self.port.discard()
-        self.port.write(request)
-        self._deadline, self._count = time.monotonic() + self._timeout, 0
-        return len(request)
-
-    def recv(self, size: int | None) -> bytes:
-        data = self.port.read(self._deadline)
-        self._heard, self._count = time.monotonic(), self._count + len(data)
-        if not data or self._count > MOST_BYTES:
-            raise TimeoutError
-        return data
-
-
 class ModbusDevice(Instrument):
-    """Outputs are read back with every reading, which shows a reboot, a watchdog or another master."""
+    """Outputs are read back with every reading, which shows a reboot, a watchdog or another master.
+
+    An output that the unit is seen to hold already is not written, since it may be kept in EEPROM, which wears out.
+    """
 
     cure = (
-        "check device.unit_id, and for RTU device.baud, parity and stop_bits; "
+        "check unit_id, and for RTU device.baud, parity and stop_bits; "
         "Modbus TCP is tcp://HOST:502, while socket:// carries RTU frames"
     )
 
@@ -86,8 +50,9 @@ class ModbusDevice(Instrument):
         self._tcp = name.lower().startswith("tcp://")
         gap = 0.0 if self._tcp else max(0.00175, 3.5 * 11 / self.spec.options.baud)  # the silence between RTU frames
         self._client = Client(self._tcp, self.timeout, gap)
-        self._checked: set[str] | None = None
-        self._single_writes = True
+        self._checked: set[str] = set()  # the outputs that can be read back
+        self._written: dict[str, list[int]] = {}
+        self._multiple: set[int] = set()  # the units that have function 16 and not 6
         return self._dial(name)
 
     def _dial(self, name: str) -> Port:
@@ -103,7 +68,7 @@ class ModbusDevice(Instrument):
     def _probe(self, first: bool) -> None:
         options = self.spec.options
         if options.identity_register is not None:
-            register = SignalAddress(holding_register=options.identity_register)
+            register = ModbusSignal(holding_register=options.identity_register)
             if (found := self._fetch("device.identity_register", register)[0]) != options.identity_value:
                 raise Glitch(f"its identity register holds {found}, not {options.identity_value}")
         for name, sensor in self.spec.sensors.items():
@@ -117,26 +82,34 @@ class ModbusDevice(Instrument):
                     ) from None
                 if refusal.code != FAILED:  # a failed sensor is the gate's business
                     raise
-        self.identity = f"Modbus {'TCP' if self._tcp else 'RTU'} unit {options.unit_id}"
+        units = sorted({unit_of(it, options) for it in (*self.spec.sensors.values(), *self.spec.actuators.values())})
+        kind = "TCP" if self._tcp else "RTU"
+        self.identity = f"Modbus {kind} unit{'s' * (len(units) > 1)} {', '.join(map(str, units))}"
 
     def _settle(self, first: bool) -> None:
         if not self._tcp:  # whose replies are numbered
             super()._settle(first)
 
     def _prepare(self) -> None:
-        """Find out, once, which outputs can be read back."""
-        if self._checked is None:
-            self._checked = set()
-            for name, actuator in self.spec.actuators.items():
-                if actuator.read_back:
-                    with contextlib.suppress(Refusal):
-                        self._fetch(f"actuators.{name}", actuator)
-                        self._checked.add(name)
+        """Find out which outputs can be read back."""
+        self._written.clear()
+        for name, actuator in self.spec.actuators.items():
+            if actuator.read_back and name not in self._checked:
+                try:
+                    self._fetch(f"actuators.{name}", actuator)
+                    self._checked.add(name)
+                except Refusal as refusal:
+                    if refusal.code > FAILED:  # which says nothing of the register
+                        raise
 
     def _write(self, raw: Raw) -> None:
         try:
-            for name in self.spec.actuators:
-                self._store(name, raw[name])
+            for name, actuator in self.spec.actuators.items():
+                words = encode(actuator, raw[name])
+                unchanged = name in self._checked and self._written.get(name) == words
+                if not (unchanged and self._fetch(f"actuators.{name}", actuator) == words):
+                    self._store(name, raw[name])
+                    self._written[name] = words
         except Refusal as refusal:
             if refusal.code not in (NO_FUNCTION, NO_ADDRESS, BAD_VALUE):
                 raise
@@ -156,7 +129,7 @@ class ModbusDevice(Instrument):
             except Refusal:
                 readings[name] = math.nan
         for name, actuator in self.spec.actuators.items():
-            if name in (self._checked or ()):
+            if name in self._checked:
                 words = self._fetch(f"actuators.{name}", actuator)
                 if words != encode(actuator, in_force[name]):
                     raise Glitch(
@@ -165,10 +138,11 @@ class ModbusDevice(Instrument):
                     )
         return readings
 
-    def _fetch(self, key: str, signal: SignalAddress) -> list[int]:
+    def _fetch(self, key: str, signal: ModbusSignal) -> list[int]:
         ((table, address),), count = places(signal), width(signal)
-        what = f"read {key} ({table} {address})"
-        reply = self._request(what, getattr(self._client, f"read_{table}s"), address, count=count)
+        unit = unit_of(signal, self.spec.options)
+        what = f"read {key} (unit {unit}, {table} {address})"
+        reply = self._request(what, unit, getattr(self._client, f"read_{table}s"), address, count=count)
         words = [int(bit) for bit in reply.bits[:1]] if table in BITS else list(reply.registers)
         if len(words) != count:
             raise Glitch(f"the reply to '{what}' has the wrong length")
@@ -177,33 +151,39 @@ class ModbusDevice(Instrument):
     def _store(self, name: str, value: float) -> None:
         actuator = self.spec.actuators[name]
         ((table, address),), words = places(actuator), encode(actuator, value)
-        what = f"write actuators.{name} ({table} {address})"
+        unit = unit_of(actuator, self.spec.options)
+        what = f"write actuators.{name} (unit {unit}, {table} {address})"
         if table == "coil":
-            self._request(what, self._client.write_coil, address, bool(words[0]))
+            self._request(what, unit, self._client.write_coil, address, bool(words[0]))
             return
-        if len(words) == 1 and self._single_writes:
+        if len(words) == 1 and unit not in self._multiple:
             try:
-                self._request(what, self._client.write_register, address, words[0])
+                self._request(what, unit, self._client.write_register, address, words[0])
                 return
             except Refusal as refusal:
                 if refusal.code != NO_FUNCTION:
                     raise
-                self._single_writes = False  # many units have function 16 and not 6
-        self._request(what, self._client.write_registers, address, words)
+                self._multiple.add(unit)
+        self._request(what, unit, self._client.write_registers, address, words)
 
-    def _request(self, what: str, call: Callable[..., Any], *arguments: object, **options: int) -> Any:
-        options["device_id"] = self.spec.options.unit_id
+    def _request(self, what: str, unit: int, call: Callable[..., Any], *arguments: object, **options: int) -> Any:
+        """A unit that is busy is asked again, for as long as a reply may take."""
+        deadline = time.monotonic() + self.timeout
+        while (reply := self._transact(what, partial(call, *arguments, device_id=unit, **options))).isError():
+            if reply.exception_code != BUSY or time.monotonic() > deadline:
+                raise Refusal(what, reply.exception_code)
+            time.sleep(BUSY_PAUSE)
+        return reply
+
+    def _transact(self, what: str, call: Callable[[], Any]) -> Any:
         try:
             try:
-                reply = call(*arguments, **options)
+                return call()
             except DeviceError:
                 if not self._tcp:
                     raise
                 # Servers hang up on a connection that has been idle. Every request of ours may safely be repeated.
                 self.port = self._dial(self.port.name)
-                reply = call(*arguments, **options)
+                return call()
         except (ModbusException, TimeoutError):
             raise Glitch(f"no valid reply to '{what}' within {self.timeout:g} s") from None
-        if reply.isError():
-            raise Refusal(what, reply.exception_code)
-        return reply

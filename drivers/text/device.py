@@ -5,10 +5,10 @@ import time
 from collections import deque
 from collections.abc import Mapping
 
-from qloop.drivers.addresses import SignalAddress
 from qloop.drivers.errors import DeviceError, Glitch
 from qloop.drivers.spec import DeviceSpec
 from qloop.drivers.text.greeting import Greeting
+from qloop.drivers.text.keys import TextSignal
 from qloop.drivers.text.templates import Command, Pattern, agrees, number
 from qloop.drivers.transport.instrument import Instrument, Raw
 from qloop.drivers.transport.port import Lines, Port
@@ -236,14 +236,15 @@ class TextDevice(Instrument):
     def _sent(self, name: str, raw: Raw) -> float:
         if name in self._by_level:
             return min(self._by_level[name], key=lambda level: abs(level - raw[name]))
-        return self._commands[name].sent(raw[name]) if name in self._commands else raw[name]
+        command = self._commands.get(name) or next(it for it in self._commands.values() if name in it.names)
+        return command.sent(name, raw[name])
 
     def _send(self, *lines: str) -> None:
         for line in lines:
             self.port.write((line + self.spec.options.newline).encode())
 
 
-def _by_query(signals: Mapping[str, SignalAddress]) -> dict[str, dict[str, Pattern]]:
+def _by_query(signals: Mapping[str, TextSignal]) -> dict[str, dict[str, Pattern]]:
     """Signals that share a query are read with one."""
     queries: dict[str, dict[str, Pattern]] = {}
     for name, signal in signals.items():

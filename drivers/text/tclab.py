@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from qloop.drivers.errors import Glitch
-from qloop.drivers.keys import HEATERS
+from qloop.drivers.errors import DeviceError, Glitch
 from qloop.drivers.spec import ActuatorSpec, DeviceSpec
+from qloop.drivers.text.checks import HEATERS
 from qloop.drivers.text.device import TextDevice
 from qloop.drivers.transport.instrument import Raw
 
@@ -39,8 +39,14 @@ class TCLabDevice(TextDevice):
         super().act({**outputs, **self._fixed})
 
     def _prepare(self) -> None:
-        if re.search(r"(?<![\d.])1\.0", self.identity):  # R1 and R2 came with 1.1
+        if re.search(r"(?<![\d.])1\.0", self.identity):  # R1, R2, P1 and P2 came with 1.1
             self._checks = {}
+            for cap in self.spec.options.params:
+                self._blurt(self._raw_safe)
+                raise DeviceError(
+                    f"{self.port.name}: {self.identity} has fixed caps on its heaters, and no {cap}; "
+                    f"remove device.params.{cap} and lower the heater's outputs instead, or flash firmware 1.1 or later"
+                )
         super()._prepare()
 
     def _read(self, in_force: Raw) -> Raw:

@@ -12,6 +12,7 @@ from decimal import Decimal
 from qloop.drivers.errors import InputError, suggest
 from qloop.drivers.precision import quantise
 
+MOST_DECIMALS = 15  # a thousandth of a picoampere
 _FIELD = re.compile(r"\{([A-Za-z]\w*)(?::([^{}]*))?\}", re.ASCII)
 _FORMAT = re.compile(r"\+?\d{0,2}(?:d|\.\df)", re.ASCII)
 # A number is taken whole: "23." and "23.20.898" are lines that were cut or run together.
@@ -72,10 +73,11 @@ def number(printed: str) -> float:
 
 def agrees(printed: str, value: float) -> bool:
     """Whether a device that was sent this value could print it so, rounded or cut short."""
-    if not math.isfinite(shown := number(printed)):
+    if not math.isfinite(number(printed)):
         return False
-    last_digit = float(f"1e{Decimal(printed).as_tuple().exponent}")
-    return abs(shown - value) < max(0.999 * min(last_digit, 1.0), 1e-5 * abs(value))
+    shown = Decimal(printed)
+    error, last_digit = abs(shown - Decimal(repr(value))), Decimal(f"1e{shown.as_tuple().exponent}")
+    return error < min(last_digit, 1) or error < 1e-5 * abs(value)
 
 
 class Command:
@@ -83,29 +85,27 @@ class Command:
 
     def __init__(self, text: str, name: str, known: Collection[str]) -> None:
         self._text, self._name = text, name
-        self._own_format: str | None = None
-        self.names = set()
+        self._formats: dict[str, str | None] = {}
         for field in _FIELD.finditer(text):
             if (target := self._target(field)) not in known:
                 raise InputError(f"{field[0]} is not an actuator; {suggest(field[1], ['value', *known])}")
             if field[2] is not None and not _FORMAT.fullmatch(field[2]):
                 raise InputError(f"{field[0]} has an unknown format; write {{value:d}}, {{value:03d}} or {{value:.2f}}")
-            self.names.add(target)
-            if target == name:
-                self._own_format = field[2]
+            self._formats[target] = field[2]
+        self.names = set(self._formats)
 
     def render(self, values: Mapping[str, float]) -> str:
         return _FIELD.sub(lambda field: _show(values[self._target(field)], field[2]), self._text)
 
-    def sent(self, value: float) -> float:
-        """The actuator's value as the device gets it."""
-        return float(_show(value, self._own_format))
+    def sent(self, name: str, value: float) -> float:
+        """An actuator's value as the device gets it."""
+        return float(_show(value, self._formats[name]))
 
     def _target(self, field: re.Match[str]) -> str:
         return self._name if field[1] == "value" else field[1]
 
 
 def _show(value: float, form: str | None) -> str:
-    if form is None:  # with no exponent, which few sketches read
-        return f"{Decimal(repr(quantise(value) + 0.0)).normalize():f}"
+    if form is None:  # with no exponent, which few sketches read, and short enough for their buffers
+        return f"{Decimal(repr(quantise(round(value, MOST_DECIMALS)) + 0.0)).normalize():f}"
     return format(round(value) if form.endswith("d") else value + 0.0, form)

@@ -23,6 +23,8 @@ _KINDS = {"real": "", "sim": ", virtual", "stepped": ", virtual and stepped"}
 class SerialDevice(Device):
     """`identity`, `sensor_names` and `actuator_names` describe the board, which may have more signals than the rig."""
 
+    takes_shares = True
+
     def __init__(self, spec: DeviceSpec) -> None:
         if spec.options.port is None:
             raise InputError("device.port: name the board's port, or give --port")

@@ -61,7 +61,7 @@ def patterns(rng):
     with contextlib.suppress(InputError):
         command = Command(text, "Q", ["Q", "x"])
         command.render({"Q": (value := rng.uniform(-1, 1) * 10 ** rng.randint(-20, 20)), "x": 0.0})
-        assert math.isfinite(command.sent(value))
+        assert all(math.isfinite(command.sent(name, value)) for name in command.names)
     try:
         pattern = Pattern(text)
     except InputError:

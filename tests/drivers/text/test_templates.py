@@ -5,7 +5,6 @@ from fuzz.text_replies import case
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qloop.drivers.precision import quantise
 from qloop.drivers.text.templates import Command, Pattern, agrees, number
 
 
@@ -79,13 +78,15 @@ def test_commands(template, expected):
 
 @given(st.floats(-1e12, 1e12))
 def test_a_command_echoed_agrees_with_itself(value):
-    printed = Pattern("Q {value}").find(Command("Q {value}", "Q", ["Q"]).render({"Q": value}))
-    assert number(printed) == quantise(value)
-    assert agrees(printed, value)
+    command = Command("Q {value}", "Q", ["Q"])
+    printed = Pattern("Q {value}").find(command.render({"Q": value}))
+    assert number(printed) == pytest.approx(value, rel=1e-5, abs=1e-15)
+    assert agrees(printed, command.sent("Q", value))
+    assert len(printed) < 20  # a sketch's buffer is small
 
 
 def test_an_echo_may_be_rounded_or_cut_but_not_another_value():
-    assert agrees("12", 12.6) and agrees("13", 12.6) and agrees("33.33", 100 / 3)
+    assert agrees("12", 12.9999) and agrees("12", 12.6) and agrees("13", 12.6) and agrees("33.33", 100 / 3)
     assert not any(agrees(printed, 1.0) for printed in ("0", "0.000", "1.1", "nan", "0e5", "1e999"))
 
 

@@ -1,0 +1,1 @@
+"""`window` by the host, for devices that can only be switched on and off."""
