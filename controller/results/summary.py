@@ -23,13 +23,14 @@ def score(stage: dict[str, Any], units: dict[str, str]) -> str:
 def describe_status(status: dict[str, Any]) -> str:
     source = {True: "simulated ", False: "measured ", None: ""}[status["simulated"]]
     lines = [
-        f"{status['run']}: {status['rig']} by {status['method']}, {status['steps']:,} {source}steps "
-        f"in {duration(status['device_seconds'])} of device time"
+        f"{status['run']}: {status['rig']} by {status['method']}, {status['steps']:,} {source}steps"
+        + (f" in {duration(status['device_seconds'])} of device time" if status["period"] else "")
     ]
     sizes = [abs(stage.get("cost", stage.get("reward"))) for stage in status["progress"]]
     for stage, size in zip(status["progress"], sizes, strict=True):
         bar = "#" * round(BAR * size / (max(sizes) or 1))
-        lines.append(f"  up to {duration(stage['until']):>9}  {bar:<{BAR}}  {score(stage, status['units'])}")
+        until = duration(stage["until"]) if status["period"] else f"{stage['steps']:,}"
+        lines.append(f"  up to {until:>9}  {bar:<{BAR}}  {score(stage, status['units'])}")
     if any(stage["uncharged"] for stage in status["progress"]):
         lines.append("  Paused, manual and tripped time, and the way back from it, is left out.")
     lines += status["learner"].get("notes", [])

@@ -298,6 +298,11 @@ class Rig(Section):
         return plant.removeprefix("gym:") if plant and plant.startswith("gym:") else None
 
     @property
+    def timeless(self) -> bool:
+        """Whether it is an environment with a task of its own, whose steps stand for no length of time."""
+        return bool(self.environment) and self.reward == FROM_DEVICE
+
+    @property
     def finite(self) -> bool:
         return all(sensor.discrete for sensor in self.sensors.values())
 

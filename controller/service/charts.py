@@ -10,6 +10,7 @@ from qloop.controller.results.charts.curves import POINTS, cost_chart, curves_ch
 from qloop.controller.results.charts.figure import Figure
 from qloop.controller.results.charts.maps import table_maps
 from qloop.controller.store.reader import RunReader
+from qloop.controller.store.status import charged
 
 WHOLE = 50_000  # rows up to which the cost is drawn from all
 VISITED = 3000  # the latest rows, whose states the maps show
@@ -28,8 +29,8 @@ def _cost(reader: RunReader) -> Figure:
     else:
         cuts = np.linspace(reader.first, reader.rows, POINTS + 1).astype(int).tolist()
         logs = (reader.log(max(start, stop - WHOLE // POINTS), stop) for start, stop in pairwise(cuts))
-        points = [(log.time[-1], log.cost[log.transitions].mean()) for log in logs if len(log.transitions)]
+        points = [(log.time[-1], log.cost[ends].mean()) for log in logs if len(ends := charged(log))]
         times, costs = np.reshape(points, (-1, 2)).T
         chart = curves_chart(reader.rig, {"": (times, costs)}, by_episode=False)
     word, better = ("Cost", "Lower") if reader.rig.cost is not None else ("Reward", "Higher")
-    return chart | {"title": f"{word} over time", "caption": f"The whole run, in every mode. {better} is better."}
+    return chart | {"title": f"{word} over time", "caption": f"While the policy was in control. {better} is better."}

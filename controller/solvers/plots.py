@@ -14,6 +14,7 @@ from qloop.controller.solvers.solution import Solution, error_norm
 from qloop.sim.mdp import Floats
 
 ENTRIES = 3  # of Q that are drawn
+MOST_STATES = 500  # that are listed
 TIME = "time: the sum of the step sizes"
 NORMS = {"sup": "sup norm", "even": "{:g}-norm", "by_visits": "{:g}-norm, weighted by visits"}
 
@@ -50,7 +51,15 @@ def write_plots(
         ),
         _fluid(solution, time),
     ]
-    return write_page("solve.html", file, rig={"name": result["mdp"]}, result=result, figures=figures)
+    return write_page(
+        "solve.html",
+        file,
+        rig={"name": result["mdp"]},
+        result=result,
+        exact=exact.values,
+        most_states=MOST_STATES,
+        figures=figures,
+    )
 
 
 def _entries(exact: Solution, time: Floats, flows: Mapping[str, Floats]) -> Figure:

@@ -29,6 +29,7 @@ def status(run: RunPath) -> dict[str, Any]:
             "steps": reader.steps,
             "simulated": facts["simulated"],
             "device_seconds": facts["totals"]["seconds"],
+            "period": None if rig.timeless else rig.period,
             "trip": facts["trip"],
             "overruns": facts.get("overruns", 0),
             "events": facts["counts"],
@@ -40,10 +41,14 @@ def status(run: RunPath) -> dict[str, Any]:
 
 
 def _stage(reader: RunReader, start: int, stop: int) -> dict[str, Any] | None:
-    """None if the policy had no part in these rows. "uncharged" is the share of their steps that is left out."""
+    """None if the policy had no part in these rows.
+
+    "uncharged" is the share of their steps that is left out, and "steps" about how many the run had by their end.
+    """
     log = reader.log(max(0, start - 2 * WAY_BACK), stop)
     ends, every = (it[it >= len(log) - (stop - start)] for it in (charged(log), log.transitions))
-    return summarise(log, ends) | {"uncharged": 1 - len(ends) / len(every)} if len(ends) else None
+    more = {"uncharged": 1 - len(ends) / max(1, len(every)), "steps": round(reader.steps * stop / reader.rows)}
+    return summarise(log, ends) | more if len(ends) else None
 
 
 def charged(log: Log) -> NDArray[np.intp]:

@@ -6,8 +6,10 @@ from itertools import cycle
 import numpy as np
 
 from qloop.controller.results.charts.figure import COLOURS, Figure, axis, figure, line, time_scale
+from qloop.controller.results.charts.traces import mode_stripes
 from qloop.controller.rig.schema import Rig
 from qloop.controller.store.rows import FIRST, TERMINAL, TRUNCATED, Floats, Log
+from qloop.controller.store.status import NOT_THE_POLICY, charged
 
 POINTS = 60
 LEAST = 10  # steps in one point
@@ -17,17 +19,21 @@ Curve = tuple[Floats, Floats]  # seconds of device time, and costs
 
 
 def cost_chart(log: Log) -> Figure:
-    """The cost while learning: of an episode if the log has several, otherwise of a step."""
+    """The policy's cost while learning: of an episode if the log has several, otherwise of a step."""
     by_episode = len(episode_costs(log)[0]) >= 3
     logarithmic = len(log) > LONG and log.time[0] < log.rig.period
     curve = learning_curve(log, by_episode, logarithmic)
-    return curves_chart(log.rig, {"": curve}, by_episode, logarithmic)
+    chart = curves_chart(log.rig, {"": curve}, by_episode, logarithmic)
+    if stripes := mode_stripes(log, 0.0, time_scale(log.rig, curve[0].max(initial=0))[0]):
+        chart["layout"]["shapes"] = stripes
+        chart["caption"] += " Shaded time, and the way back from it, is left out."
+    return chart
 
 
 def curves_chart(rig: Rig, curves: Mapping[str, Curve], by_episode: bool, logarithmic: bool = False) -> Figure:
     """Named curves of cost, shown as reward if the rig has one."""
     sign, word, better = (1, "cost", "lower") if rig.cost is not None else (-1, "reward", "higher")
-    size, title = time_scale(max((times.max(initial=0) for times, _ in curves.values()), default=0))
+    size, title = time_scale(rig, max((times.max(initial=0) for times, _ in curves.values()), default=0))
     data = [
         line(name or word, times / size, sign * costs + 0.0, colour, width=2)
         for (name, (times, costs)), colour in zip(curves.items(), cycle(COLOURS))
@@ -40,7 +46,8 @@ def curves_chart(rig: Rig, curves: Mapping[str, Curve], by_episode: bool, logari
 
 def learning_curve(log: Log, by_episode: bool, logarithmic: bool = False) -> Curve:
     """Mean costs over successive stretches, each at the time when it ended."""
-    times, costs = episode_costs(log) if by_episode else (log.time[log.transitions], log.cost[log.transitions])
+    ends = charged(log)
+    times, costs = episode_costs(log) if by_episode else (log.time[ends], log.cost[ends])
     if not len(costs):
         return times, costs
     least = 1 if by_episode else LEAST
@@ -54,8 +61,10 @@ def learning_curve(log: Log, by_episode: bool, logarithmic: bool = False) -> Cur
 
 
 def episode_costs(log: Log) -> Curve:
-    """When each episode that lies wholly in the log ended, and its total cost."""
+    """When each episode that lies wholly in the log, and wholly under the policy, ended, and its total cost."""
     ends, starts = np.flatnonzero(log.marked(TERMINAL | TRUNCATED)), np.flatnonzero(log.marked(FIRST))
     which = np.searchsorted(starts, ends, side="right") - 1
-    ends, total = ends[which >= 0], np.cumsum(log.cost)
-    return log.time[ends], total[ends] - total[starts[which[which >= 0]]]
+    ends, starts = ends[which >= 0], starts[which[which >= 0]]
+    total, away = np.cumsum(log.cost), np.cumsum(log.in_mode(*NOT_THE_POLICY))
+    own = away[ends] == away[starts] - log.in_mode(*NOT_THE_POLICY)[starts]
+    return log.time[ends[own]], (total[ends] - total[starts])[own]

@@ -58,6 +58,14 @@ def line(name: str, x: ArrayLike, y: ArrayLike, colour: str, **style: Any) -> di
     }
 
 
+def stripe(along: str, start: float, stop: float, colour: str, words: str = "") -> dict[str, Any]:
+    """A shape that covers a stretch of the "x" or the "y" axis, behind the lines."""
+    across = "y" if along == "x" else "x"
+    place = {f"{along}0": start, f"{along}1": stop, f"{across}0": 0, f"{across}1": 1, f"{across}ref": "paper"}
+    words_at = {"label": {"text": text(words), "textposition": "top center", "font": {"size": 11}}} if words else {}
+    return {"type": "rect", "fillcolor": colour, "line": {"width": 0}, "layer": "below", **place, **words_at}
+
+
 def text(words: str) -> str:
     """Words that plotly shows as they are: it would read tags, entities and %{templates}."""
     return html.escape(words, quote=False).replace("{", "&#123;")
@@ -76,8 +84,10 @@ def numbers(values: ArrayLike, digits: int = 5) -> list[Any]:
     return [float(f"{value:.{digits}g}") if math.isfinite(value) else None for value in array.tolist()]
 
 
-def time_scale(seconds: float) -> tuple[float, str]:
+def time_scale(rig: Rig, seconds: float) -> tuple[float, str]:
     """The seconds in a unit that suits times up to this, and the title of their axis."""
+    if rig.timeless:
+        return rig.period, "steps"
     units = ((86400.0, "days"), (3600.0, "h"), (60.0, "min"))
     size, unit = next(((size, unit) for size, unit in units if seconds >= 4 * size), (1.0, "s"))
     return size, f"device time ({unit})"

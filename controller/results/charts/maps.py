@@ -1,41 +1,54 @@
 """Heat maps of a Q function: what it does, what it expects, and where it has been."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qloop.controller.policy.encoder import Encoder
 from qloop.controller.policy.qfunction import Axis, Filters, QFunction, Table
-from qloop.controller.results.charts.figure import Figure, axis, figure, label, numbers, text
+from qloop.controller.results.charts.figure import Figure, axis, numbers
+from qloop.controller.results.charts.grid_world import Grid, find_grid
+from qloop.controller.results.charts.heatmap import (
+    MOST_ACTUATORS,
+    NO_SIDE,
+    Side,
+    even_side,
+    feature_label,
+    heatmap,
+    policy_map,
+    uneven_side,
+)
 from qloop.controller.rig.schema import Rig
 from qloop.controller.store.rows import FALSE_READING, FIRST, Floats, Log
 
 SIDE = 64  # the most cells along a map
-MOST_TABLES, MOST_ACTUATORS = 4, 3
+MOST_TABLES = 4
 SAMPLE = 20_000  # cells looked at to choose the axes; rows of a log counted as visits
-RAMP = [[0, "#dbe9f8"], [0.5, "#5b9be0"], [1, "#123f7d"]]
+PALE = "#dbe9f8"
 
 Ints = NDArray[np.int64]
 
 
-@dataclass(frozen=True)
-class _Side:
-    """One side of a map: which of an axis's cells are shown, at what places, and plotly's axis."""
-
-    cells: Ints
-    places: Floats
-    layout: dict[str, Any]
-    true: bool = True  # the places are the feature's own values
+class _Plane(NamedTuple):
+    x: Side
+    y: Side
+    cells: Ints  # the table's cell in each place, or −1
+    seen: Floats | None  # the visits that each place stands for
+    where: str  # for the caption
 
 
 def table_maps(rig: Rig, function: QFunction, log: Log | None = None) -> list[Figure]:
     """Each table's policy (one map an actuator), value and coverage. Each figure's "kind" says which.
 
     A table that does not count its visits takes them from the end of `log`, and without one has no coverage.
+    A policy that looks ahead on a twin has policy maps alone.
     """
+    if function.regulator:
+        from qloop.controller.results.charts.twin_maps import twin_maps
+
+        return twin_maps(rig, function, log)
     maps = []
     # A table whose best Q is zero everywhere only bars some actions, unless nothing has been learned yet.
     tables = [table for table in function.tables if table.q.min(axis=1).any()] or function.tables[:1]
@@ -44,58 +57,47 @@ def table_maps(rig: Rig, function: QFunction, log: Log | None = None) -> list[Fi
         if visits is None and log is not None:
             visits = _count_visits(function.filters, table, log[-SAMPLE:])
         suffix = f" ({', '.join(table.actuators)})" if len(tables) > 1 else ""
-        maps += _maps(rig, table, visits, suffix)
+        maps += _maps(rig, table, visits, suffix, log)
     return maps
 
 
-def _maps(rig: Rig, table: Table, visits: Floats | None, suffix: str) -> list[Figure]:
-    if len(table.axes) == 1 and table.cells > 12 and _is_numbered(rig, table.axes[0]):
-        x, y, cells, seen, where = _folded(table, visits)
-    else:
-        x, y, cells, seen, where = _sliced(rig, table, visits)
+def _maps(rig: Rig, table: Table, visits: Floats | None, suffix: str, log: Log | None) -> list[Figure]:
+    numbered = len(table.axes) == 1 and _is_numbered(rig, table.axes[0])
+    small = numbered and table.cells <= SIDE**2
+    grid = find_grid(log[: 10 * SAMPLE], table.axes[0].expression, table.cells) if log and small else None
+    folded = grid or (numbered and table.cells > 12)
+    x, y, cells, seen, where = _folded(table, visits, grid) if folded else _sliced(rig, table, visits)
     best, value = _greedy(table, cells)
     blank = cells < 0
     if table.visits is not None and not any(it.interpolated for it in table.axes) and not table.visits[cells].all():
         blank |= table.visits[cells] == 0
         where += " No step began in a blank one."
-
-    def draw(kind: str, title: str, caption: str, z: Floats, name: str, **style: Any) -> Figure:
-        places = [f"%{{{key}:.4~g}}" for key, side in (("x", x), ("y", y)) if side.true]
-        bar = {"title": {"text": text(name), "side": "right"}, "thickness": 10, "outlinewidth": 0}
-        trace = {
-            "type": "heatmap",
-            "x": numbers(x.places, 7),
-            "y": numbers(y.places, 7),
-            "z": numbers(z, 4),
-            "hoverongaps": False,
-            "hovertemplate": f"{text(name)}: %{{z}}<br>{', '.join(places)}<extra></extra>",
-            "colorbar": bar | style.pop("ticks", {}),
-        }
-        return figure(title, caption.strip(), [trace | style], dict(x.layout), dict(y.layout)) | {"kind": kind}
-
     maps = []
     levels = [np.array(rig.actuators[name].levels) for name in table.actuators]
     chosen = np.unravel_index(best, [len(each) for each in levels])
     for name, own, index in list(zip(table.actuators, levels, chosen, strict=True))[:MOST_ACTUATORS]:
-        scale = {"colorscale": RAMP, "zmin": float(own[0]), "zmax": float(own[-1])}
-        ticks = {"tickvals": own.tolist()} if len(own) <= 9 else {}
-        z, caption = np.where(blank, np.nan, own[index]), f"The output chosen in each state.{where}"
-        maps.append(draw("policy", f"Policy: {name}", caption, z, label(rig, name), ticks=ticks, **scale))
+        z, style = np.where(blank, np.nan, own[index]), dict[str, Any]()
+        caption = f"The {'move' if grid else 'output'} chosen in each state.{where}"
+        if grid:
+            arrows = [[grid.arrows.get(it, "" if math.isnan(it) else f"{it:g}") for it in row] for row in z.tolist()]
+            style = {"text": arrows, "texttemplate": "%{text}", "xgap": 1, "ygap": 1, "showscale": False}
+            style |= {"colorscale": [[0, PALE], [1, PALE]], "textfont": {"size": min(22, 240 // max(z.shape))}}
+        maps.append(policy_map(rig, name, caption, x, y, z, **style))
     sign, word = (1, "cost") if rig.cost is not None else (-1, "reward")
     z, caption = np.where(blank, np.nan, sign * value + 0.0), f"The discounted {word} expected from each state.{where}"
-    style: dict[str, Any] = {"colorscale": "Viridis", "reversescale": sign > 0}
-    maps.append(draw("value", f"Value{suffix}", caption, z, f"{word} to go", **style))
+    style = {"colorscale": "Viridis", "reversescale": sign > 0}
+    maps.append(heatmap("value", f"Value{suffix}", caption, x, y, z, f"{word} to go", **style))
     if seen is not None:
         powers = range(math.ceil(math.log10(max(seen.max(), 10))) + 1)
         ticks = {"tickvals": list(powers), "ticktext": [f"{10**power:,}" for power in powers]}
         style = {"colorscale": [[0, "#cdeee0"], [1, "#0b5c41"]], "zmin": 0, "zmax": powers[-1], "ticks": ticks}
         style |= {"customdata": numbers(seen), "hovertemplate": "%{customdata} visits<extra></extra>"}
         z, caption = np.log10(np.where(seen >= 1, seen, np.nan)), "How many transitions began in each part."
-        maps.append(draw("coverage", f"Coverage{suffix}", caption, z, "visits", **style))
+        maps.append(heatmap("coverage", f"Coverage{suffix}", caption, x, y, z, "visits", **style))
     return maps
 
 
-def _sliced(rig: Rig, table: Table, visits: Floats | None) -> tuple[_Side, _Side, Ints, Floats | None, str]:
+def _sliced(rig: Rig, table: Table, visits: Floats | None) -> _Plane:
     """The plane of the two axes along which the policy changes most, through the busiest place on the others."""
     shown = _telling_axes(table)
     others = [a for a in range(len(table.axes)) if a not in shown]
@@ -105,35 +107,39 @@ def _sliced(rig: Rig, table: Table, visits: Floats | None) -> tuple[_Side, _Side
         busy = counts.sum(axis=tuple(shown))
         for a, cell in zip(others, np.unravel_index(busy.argmax(), busy.shape), strict=True):
             index[a] = cell
-    held = [f"{table.axes[a].name} ≈ {_centres(table.axes[a])[index[a]]:.3g}" for a in others if table.shape[a] > 1]
-    sides = [_side(rig, table.axes[a]) for a in shown]
-    x, y = (*sides, _Side(np.zeros(1, np.int64), np.zeros(1), {"visible": False}, False))[:2]
-    for a, cells in zip(shown, (x.cells[None, :], y.cells[:, None]), strict=False):
+    held = [
+        f"{feature_label(rig, table.axes[a].name)} ≈ {_centres(table.axes[a])[index[a]]:.3g}"
+        for a in others
+        if table.shape[a] > 1
+    ]
+    picked = [np.arange(0, table.shape[a], math.ceil(table.shape[a] / SIDE)) for a in shown]
+    x, y, *_ = (*(_side(rig, table.axes[a], own) for a, own in zip(shown, picked, strict=True)), NO_SIDE)
+    columns, rows, *_ = (*picked, np.zeros(1, np.int64))
+    for a, cells in zip(shown, (columns[None, :], rows[:, None]), strict=False):
         index[a] = cells
     seen = None
     if counts is not None:
         seen = counts.sum(axis=tuple(others)).reshape(table.shape[shown[0]], -1)
-        seen = np.add.reduceat(np.add.reduceat(seen, x.cells, axis=0), y.cells, axis=1).T
+        seen = np.add.reduceat(np.add.reduceat(seen, columns, axis=0), rows, axis=1).T
     where = f" Shown at {', '.join(held)}." if held else ""
-    return x, y, np.asarray(np.ravel_multi_index(tuple(index), table.shape)), seen, where
+    return _Plane(x, y, np.asarray(np.ravel_multi_index(tuple(index), table.shape)), seen, where)
 
 
-def _folded(table: Table, visits: Floats | None) -> tuple[_Side, _Side, Ints, Floats | None, str]:
-    """Numbered states laid out in rows, like text. A square grid world comes out as itself."""
+def _folded(table: Table, visits: Floats | None, grid: Grid | None) -> _Plane:
+    """Numbered states laid out in rows, like text. A grid world comes out as itself."""
     stride = math.ceil(table.cells / SIDE**2)
     states = np.arange(0, table.cells, stride)
-    width = math.ceil(math.sqrt(len(states)))
+    width = grid.width if grid else math.ceil(math.sqrt(len(states)))
     cells = np.pad(states, (0, -len(states) % width), constant_values=-1).reshape(-1, width)
     seen = None
     if visits is not None:
         seen = np.pad(np.add.reduceat(visits, states), (0, cells.size - len(states))).reshape(cells.shape)
     rows = cells[:: math.ceil(len(cells) / 8), 0].tolist()
-    x = _Side(cells[0], cells[0].astype(np.float64), axis("column", showgrid=False))
-    y = _Side(
-        cells[:, 0], cells[:, 0].astype(np.float64), axis("row", showgrid=False, autorange="reversed", tickvals=rows)
-    )
+    columns = {"tickvals": cells[0, :: math.ceil(width / 8)].tolist(), "tickangle": 0}
+    x = Side(cells[0].astype(np.float64), axis("column", showgrid=False, **columns))
+    y = Side(cells[:, 0].astype(np.float64), axis("row begins at", showgrid=False, autorange="reversed", tickvals=rows))
     sampled = f"; one in {stride} is shown" if stride > 1 else ""
-    return x, y, cells, seen, f" Row plus column gives {table.axes[0].name}{sampled}."
+    return _Plane(x, y, cells, seen, f" Row plus column gives {table.axes[0].name}{sampled}.")
 
 
 def _telling_axes(table: Table) -> list[int]:
@@ -159,16 +165,12 @@ def _greedy(table: Table, cells: Ints) -> tuple[Ints, Floats]:
     return q.argmin(axis=-1), q.min(axis=-1)
 
 
-def _side(rig: Rig, feature: Axis) -> _Side:
-    cells = np.arange(0, feature.size, math.ceil(feature.size / SIDE))
-    layout, widths = axis(label(rig, feature.name), showgrid=False), np.diff(feature.points)
+def _side(rig: Rig, feature: Axis, cells: Ints) -> Side:
+    title, widths = feature_label(rig, feature.name), np.diff(feature.points)
     if not len(widths) or np.allclose(widths, widths[0]):
-        return _Side(cells, _centres(feature)[cells], layout)
-    # Uneven cells are drawn alike, or the fine ones, which matter most, would be too thin to see.
-    marks = np.unique(np.linspace(0, len(widths), 5 - len(widths) % 2).round().astype(int))
-    places = marks + (0.0 if feature.interpolated else 0.5)
-    ticks = {"tickvals": places.tolist(), "ticktext": [f"{point:.3g}" for point in feature.points[marks]]}
-    return _Side(cells, cells.astype(np.float64), layout | ticks, False)
+        return even_side(title, _centres(feature)[cells])
+    marks = np.arange(len(feature.points)) + (0.0 if feature.interpolated else 0.5)
+    return uneven_side(title, cells.astype(np.float64), marks, feature.points)
 
 
 def _centres(feature: Axis) -> Floats:

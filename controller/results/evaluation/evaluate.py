@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from qloop.controller.model.twin import Twin
 from qloop.controller.policy.agent import Agent, Constant
 from qloop.controller.policy.frozen import stored_function
 from qloop.controller.policy.lookahead import agent_of
@@ -26,6 +25,7 @@ from qloop.controller.rig.periods import ticks
 from qloop.controller.rig.schema import Rig
 from qloop.controller.runtime.devices import Say, open_device, open_simulator, with_port
 from qloop.controller.runtime.host import awake
+from qloop.controller.runtime.stored_policy import checked_function
 from qloop.controller.runtime.stored_twin import twin_plant
 from qloop.controller.safety.gate import Gate
 from qloop.controller.safety.recall import Testimony
@@ -84,7 +84,7 @@ def evaluate(
             device = device or stack.enter_context(open_device(rig))
             if not device.clock.virtual:
                 stack.enter_context(awake())
-            bench = Bench(rig, device, _gate(rig, function.twin), schedule)
+            bench = Bench(rig, device, _gate(rig, run), schedule)
             for name, agent in agents.items():
                 say(f"Running the device under {name!r}, for up to {duration(bench.steps * rig.period)}.")
                 results[name] = _on_device(bench, name, agent)
@@ -194,9 +194,11 @@ def _loop(rig: Rig, pairing: Pairing, tuning: Gains | Switching) -> dict[str, An
     return loop | {"aim": low + tuning.aim * (high - low)}
 
 
-def _gate(rig: Rig, twin: Twin | None) -> Gate:
+def _gate(rig: Rig, run: RunPath) -> Gate:
     """A device's sensors are checked as in a run, whoever is in control."""
     gate = Gate(rig, Actions(rig))
+    with RunReader(run) as reader:
+        twin = checked_function(reader).twin
     if twin:
         gate.trust(testimony := Testimony(rig, twin))
         gate.prepare(testimony)

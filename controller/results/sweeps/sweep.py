@@ -85,9 +85,11 @@ def sweep(
     run_all(partial(local, workers) if scheduler is None else partial(cluster, scheduler), fresh, keep)
     summary = _summarise(base, schedule, settings, [(job, results[job.key]) for job in todo])
     _write(out / "sweep.json", summary)
-    best = {row["name"]: _mean_curve([row["curve"]]) for row in summary["ranking"][: len(COLOURS)]}
+    # The ranking is the key to the colours: a legend of whole settings would fill a phone's screen.
+    ranked = enumerate(summary["ranking"][: len(COLOURS)], 1)
+    best = {f"no. {rank}": _mean_curve([row["curve"]]) for rank, row in ranked}
     curves = [curves_chart(base, best, schedule.episodic)] if best else []
-    page = write_page("sweep.html", out / "sweep.html", rig=base, result=summary, curves=curves)
+    page = write_page("sweep.html", out / "sweep.html", rig=base, result=summary, curves=curves, colours=COLOURS)
     return summary | {"page": str(page), "resumed": resumed}
 
 
