@@ -142,7 +142,9 @@ class RigEnv(gymnasium.Env[Any, Any]):
         with suppress(TypeError, ValueError):
             values = np.asarray(action, np.float64).reshape(len(self.rig.actuators))
             if np.isfinite(values).all():
-                return tuple(map(quantise, values.tolist()))  # so that a float32's 0.1 is the rig's
+                wanted = [quantise(value) for value in values.tolist()]  # so that a float32's 0.1 is the rig's
+                levels = self._actions.values[self._actions.nearest(wanted)]
+                return tuple(wanted[j] if it.range else levels[j] for j, it in enumerate(self.rig.actuators.values()))
         raise InputError(f"the action is {action!r}; it must hold a number for each of {', '.join(self.rig.actuators)}")
 
     def _sense(self, loop: Loop) -> None:

@@ -33,6 +33,11 @@ class Switch(Proportioner):
         super().__init__(length, min_on, min_off, 0)
         self.idle, self.active = switch_ends(name, actuator)
 
+    def set(self, share: float, halt: bool, now: int) -> bool:
+        if now > self._accounted:  # a board would have stepped all along, and so kept its account up to date
+            self.step(min(now - 1, self._accounted + self.quiet() - 1))
+        return super().set(share, halt, now)
+
     def quiet(self) -> int:
         """After `step`: for how long it is sure to stay as it is."""
         wait = max(self._due, self._min_on - self._held) if self.on else self._min_off - self._held

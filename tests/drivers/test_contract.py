@@ -2,12 +2,11 @@ import json
 
 import pytest
 from support.contract import Bench, DeviceContract
-from support.foreign import FAR_ENDS, rig_for
+from support.foreign import FAR_ENDS, PATIENT, RANGE, rig_for
 from support.standins import ModbusServer, StockTCLab
 
 from qloop.drivers.connect import connect
 
-PATIENT = {"device.timeout": 2.0}
 NAMED = {"device.identify": "ID?", "device.identity": "Oven *"}
 
 DRIVER = """
@@ -60,3 +59,15 @@ class TestGuarded(DeviceContract):
     def bench(self, tmp_path):
         with StockTCLab(tmp_path / "port") as far:
             yield bench_of(rig_for("tclab", far.port, PATIENT | {"device.guardian": True}), lambda: far.outputs)
+
+
+@pytest.mark.parametrize(
+    ("kind", "guardian"), [*((kind, False) for kind in FAR_ENDS), pytest.param("text", True, marks=pytest.mark.long)]
+)
+def test_any_output_of_a_range_arrives_and_is_confirmed(kind, guardian, tmp_path):
+    keys = PATIENT | RANGE | {"device.guardian": guardian} | (NAMED if kind == "stream" else {})
+    with FAR_ENDS[kind](tmp_path / "port") as far, connect(rig_for(kind, far.port, keys).spec) as device:
+        for output in (100 / 3, 1e-200, 12.9999, 99.99999999):
+            device.act({"Q1": output})
+            device.observe()
+            assert far.outputs["Q1"] == pytest.approx(output, abs=0.5 if kind == "modbus" else 1e-4)

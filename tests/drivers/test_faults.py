@@ -9,14 +9,16 @@ import numpy as np
 import pytest
 from support.contract import eventually
 from support.foreign import FAR_ENDS, rig_for
+from support.rigs import Insistent
 from support.standins import RtuUnit, Sketch, StockTCLab
 
 from qloop.controller.policy.agent import Agent
 from qloop.controller.runtime.loop import Loop
 from qloop.controller.store.recorder import Recorder
 from qloop.controller.store.rows import FALSE_READING
+from qloop.drivers.clock import VirtualClock
 from qloop.drivers.connect import connect
-from qloop.drivers.errors import DeviceError, Glitch
+from qloop.drivers.errors import DeviceError, Glitch, SafetyTrip
 
 
 def among(name, quick, *slow):
@@ -259,6 +261,38 @@ def test_a_false_reading_is_not_learned(kind, far, reading):
     count = 45 if kind == "stream" else 1
     trial = Trial(kind, far, lambda: far.false_readings.extend([reading] * count), {"period": 0.3}, steps=4)
     assert kind == "stream" or trial.log.marked(FALSE_READING).any() or trial.loop.glitches
+
+
+@every_driver
+def test_a_frozen_value_ends_in_a_trip_with_little_drive(kind, far):
+    """The link is real, but the loop does not wait for its ticks."""
+    rig = rig_for(kind, far.port, {"period": 5.0, "device.timeout": 1.0})
+    far.false_readings = [21.5] * 100_000
+    with connect(rig.spec) as device:
+        device.clock = VirtualClock()
+        loop = Loop(rig, device, recorder := Recorder(rig))
+        loop.gate.ration()
+        with pytest.raises(SafetyTrip, match="T1 does not answer Q1"):
+            loop.run(Insistent(), 1000)
+        assert eventually(lambda: far.outputs["Q1"] == 0)
+    assert 0 < recorder.log().column("Q1").mean() < 10
+
+
+@among("kind", "stream", "text")
+@among("wrap", 2**31, 2**32)
+def test_a_clock_in_the_report_that_wraps_is_no_fault(kind, far, wrap):
+    far.uptime = 5000
+    keys = {"sensors.T1.reply": "{millis},T={value} H=*", "device.greeting": None, "period": 0.2}
+    trial = Trial(kind, far, lambda: setattr(far, "uptime", wrap - 25), keys)
+    assert far.uptime > wrap
+    assert not trial.loop.glitches and not trial.log.marked(FALSE_READING).any()
+
+
+@every_driver
+def test_replies_that_a_usb_latency_timer_holds_back_and_cuts_up(kind, tmp_path):
+    with FAR_ENDS[kind](tmp_path / "port", latency=0.016) as far:
+        trial = Trial(kind, far, lambda: None, {"period": 0.5, "device.timeout": 0.5})
+    assert not trial.loop.glitches and not trial.log.marked(FALSE_READING).any()
 
 
 @every_driver

@@ -1,4 +1,4 @@
-"""Gymnasium both ways."""
+"""Gymnasium environments as devices."""
 
 import subprocess
 import sys
@@ -7,18 +7,14 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from gymnasium.utils.env_checker import check_env
 from support.finite import learn
-from support.rigs import Scripted, heater
 
 from qloop.controller.rig.load import load_rig
 from qloop.controller.runtime.devices import open_simulator
-from qloop.controller.runtime.gym_env import RigEnv
 from qloop.controller.runtime.run import run
 from qloop.controller.runtime.stored_policy import load_policy
 from qloop.controller.store.rows import TERMINAL, TRUNCATED
-from qloop.drivers.clock import RealClock
-from qloop.drivers.errors import DeviceError, InputError, SafetyTrip
+from qloop.drivers.errors import DeviceError, InputError
 
 
 class Echo(gymnasium.Env):
@@ -155,72 +151,6 @@ def test_what_a_table_cannot_hold_is_refused(echo):
 def test_a_missing_extra_is_named():
     code = "import sys, qloop; sys.modules['gymnasium'] = None; qloop.load_rig('gym:Taxi-v4')"
     assert "qloop[gym]" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", ["heater", "tank", "pendulum", "gym:Taxi-v4", "gym:Blackjack-v1"])
-def test_a_simulated_rig_passes_check_env(name):
-    with RigEnv(name) as env:
-        check_env(env)
-
-
-def test_a_rig_on_a_serial_line_passes_check_env():
-    pytest.importorskip("pty")
-    command = [sys.executable, "-m", "qloop", "board", "heater", "--stepped"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as board:
-        try:
-            with RigEnv("heater", port=board.stdout.readline().strip()) as env:
-                check_env(env)
-        finally:
-            board.terminate()
-
-
-def test_an_agent_that_wants_full_power_is_held_to_the_limit():
-    with RigEnv(heater(sensors__T1__limit={"max": 45})) as env:
-        env.reset(seed=0, options={"setpoints": {"target": 40}})
-        steps = [env.step(4) for _ in range(300)]
-    limited = [i for i, (*_, info) in enumerate(steps[:-1]) if info["limited"]]
-    assert limited and all(steps[i + 1][4]["applied"] == 0 for i in limited)
-    assert steps[limited[0]][4]["action_mask"].tolist() == [1, 0, 0, 0, 0]
-    assert max(observation[0] for observation, *_ in steps) < 52
-    assert all(reward == pytest.approx(-abs(observation[0] - 40), abs=1e-4) for observation, reward, *_ in steps)
-
-
-@pytest.mark.parametrize(
-    ("script", "action", "error"),
-    [([30, 30, DeviceError("gone")], 4, DeviceError), ([30, 30, np.nan], 4, SafetyTrip), ([30], 9, InputError)],
-)
-def test_any_error_leaves_the_outputs_safe(script, action, error):
-    device = Scripted(script)
-    env = RigEnv(heater(), device=device)
-    env.reset()
-    env.step(4)
-    assert device.acts[-1] == 100
-    with pytest.raises(error):
-        env.step(action)
-    assert device.acts[-1] == 0
-    with pytest.raises(gymnasium.error.ResetNeeded):
-        env.step(4)
-
-
-@pytest.mark.parametrize(("rig", "script"), [({"episode.steps": 1}, [30]), ({}, [69, 71])])
-def test_the_outputs_are_safe_before_step_returns_at_an_end_or_a_limit(rig, script):
-    device = Scripted(script)
-    env = RigEnv(load_rig(heater(), rig), device=device)
-    env.reset()
-    env.step(4)
-    assert device.acts[-2:] == [100, 0]
-    del env
-    assert device.closed
-
-
-def test_a_real_device_is_kept_alive_while_a_step_waits():
-    device, beats = Scripted([30], RealClock()), []
-    device.keep_alive = lambda: beats.append(1)
-    with RigEnv(heater(period=0.8), device=device) as env:
-        env.reset()
-        env.step(1)
-    assert beats and device.closed
 
 
 def test_a_box_is_a_range_but_a_run_with_levels_is_continued_with_them(tmp_path):

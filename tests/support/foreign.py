@@ -1,8 +1,12 @@
 """Rigs for the stand-ins."""
 
+import copy
+
+import pytest
 from support.standins import RtuUnit, Sketch, StockTCLab
 
 from qloop.controller.rig.load import load_rig
+from qloop.drivers.errors import InputError
 
 REPLY = {"sensors.T1.reply": "T={value} H=*"}
 COMMAND = {"actuators.Q1.command": "SET {value}", "actuators.Q1.ack": "OK {value}"}
@@ -25,8 +29,18 @@ FAR_ENDS = {
     "modbus": RtuUnit,
 }
 QUICK = {"period": 0.1, "device.timeout": 0.2, "device.guardian": False, "learning.method": "online"}
+PATIENT = {"device.timeout": 2.0}
+RANGE = {"actuators.Q1.levels": None, "actuators.Q1.range": [0, 100]}
+COIL = {"actuators.Q1.holding_register": None, "actuators.Q1.coil": 0}
 
 
 def rig_for(kind, port, keys=None):
     """A quick rig with no guardian, unless `keys` says otherwise."""
     return load_rig("tclab", QUICK | KEYS[kind] | {"device.port": port} | (keys or {}))
+
+
+def refusal(kind, keys):
+    """What is said of these keys as the rig is loaded."""
+    with pytest.raises(InputError, match=r"^tclab: ") as caught:
+        rig_for(kind, "/absent", copy.deepcopy(keys))
+    return str(caught.value)

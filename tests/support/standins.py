@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import random
 import re
 import select
 import socket
@@ -17,10 +18,13 @@ class StandIn:
 
     Reading number n is 20 + n % 64 / 32 plus a tenth of Q1, so a test can tell what was really in force.
     `spoil(fault)` has `fault(reply)` stand in for the next reply that carries a reading of T1.
+    With `latency`, what it says comes as through a USB adapter: on a timer, and cut wherever that happens to fall.
     """
 
-    def __init__(self, link, deaf_for=0.0, delay=0.0):
-        self.port, self.delay = str(link), delay
+    def __init__(self, link, deaf_for=0.0, delay=0.0, latency=0.0):
+        self.port, self.delay, self.latency = str(link), delay, latency
+        self._unsent, self._flush_at, self._cuts = b"", 0.0, random.Random(0)
+        self.switched = []  # when Q1 changed, and to what
         self.outputs = {"Q1": 0.0, "Q2": 0.0}
         self.heard, self.commanded = [], []
         self.false_readings, self._faults = [], []
@@ -71,8 +75,10 @@ class StandIn:
             time.sleep(0.02)
 
     def say(self, data):
-        with contextlib.suppress(BlockingIOError):
-            os.write(self._master, data)
+        if self.latency:
+            self._unsent += data
+        else:
+            self._write(data)
 
     def temperature(self):
         self._count += 1
@@ -81,6 +87,8 @@ class StandIn:
         return 20 + self._count % 64 / 32 + self.outputs["Q1"] / 10
 
     def set(self, name, value):
+        if name == "Q1" and value != self.outputs[name]:
+            self.switched.append((time.monotonic(), value))
         self.outputs[name] = value
         self.commanded.append((name, value))
 
@@ -103,8 +111,21 @@ class StandIn:
     def idle(self):
         """Called every few milliseconds."""
 
+    def _write(self, data):
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._master, data)
+
+    def _flush(self):
+        """All but the last few bytes, which were still on their way. What was left over goes in any case."""
+        held = self._cuts.randrange(6) if len(self._unsent) > 5 else 0
+        cut = len(self._unsent) - held
+        self._write(self._unsent[:cut])
+        self._unsent, self._flush_at = self._unsent[cut:], time.monotonic() + self.latency
+
     def _run(self):
         while self._running:
+            if self._unsent and time.monotonic() >= self._flush_at:
+                self._flush()
             ready = select.select([] if self.stalled else [self._master], [], [], 0.005)[0]
             data = os.read(self._master, 4096) if ready else b""
             if self.flooding:
@@ -157,9 +178,13 @@ class StockTCLab(StandIn):
 
 
 class Sketch(StandIn):
-    """Someone's sketch: "GET" gives "T=21.50 H=40", and "SET 50" gives `ack`. With `every`, it streams instead."""
+    """Someone's sketch: "GET" gives "T=21.50 H=40", and "SET 50" gives `ack`. With `every`, it streams instead.
 
-    def __init__(self, link, every=None, ack="OK {:g}", **options):
+    With `uptime`, each report begins with its millis(), printed as a `long`.
+    """
+
+    def __init__(self, link, every=None, ack="OK {:g}", uptime=None, **options):
+        self.uptime = uptime
         self.every, self.ack, self._next = every, ack, 0.0
         super().__init__(link, **options)
 
@@ -186,7 +211,11 @@ class Sketch(StandIn):
             self._report()
 
     def _report(self):
-        self.reply(b"T=%.2f H=40\r\n" % self.temperature(), True)
+        stamp = b""
+        if self.uptime is not None:
+            self.uptime += 10
+            stamp = b"%d," % ((self.uptime + 2**31) % 2**32 - 2**31)
+        self.reply(stamp + b"T=%.2f H=40\r\n" % self.temperature(), True)
 
 
 def crc(data):
@@ -201,11 +230,16 @@ def crc(data):
 class RtuUnit(StandIn):
     """Modbus RTU unit 1, written from the specification so that its frames can be spoilt.
 
-    Input register 0 is T1 in hundredths; holding register 0 is Q1, and 9 the model number.
+    Input register 0 is T1 in hundredths; holding register 0 is Q1, as is coil 0, and 9 the model number. All but T1
+    are on unit `relay_unit`. The adapter `echoes` what the host sends even if the bus is `cut`, and `stray` comes
+    before every frame. `busy` holds the functions whose next request gets exception 6.
     """
 
-    def __init__(self, link, model=4242, functions=(3, 4, 6, 16), **options):
-        self.model, self.functions = model, functions
+    def __init__(
+        self, link, model=4242, functions=(1, 3, 4, 5, 6, 16), relay_unit=1, echoes=False, stray=b"", **options
+    ):
+        self.model, self.functions, self.relay_unit = model, functions, relay_unit
+        self.echoes, self.stray, self.cut, self.busy = echoes, stray, False, []
         super().__init__(link, **options)
 
     def receive(self, data):
@@ -218,13 +252,23 @@ class RtuUnit(StandIn):
                 continue
             self._buffer = self._buffer[size:]
             self.heard.append(frame)
-            if frame[0] == 1:
-                self.reply(crc(b"\1" + self._answer(frame)), frame[1] == 4)
+            if self.echoes:
+                self.say(self.stray + frame)
+            if not self.cut and frame[0] == (1 if frame[1] == 4 else self.relay_unit):
+                self.reply(self.stray + crc(frame[:1] + self._answer(frame)), frame[1] == 4)
 
     def _answer(self, frame):
         function, address = struct.unpack(">BH", frame[1:4])
         if function not in self.functions:
             return bytes([function | 0x80, 1])
+        if function in self.busy:
+            self.busy.remove(function)
+            return bytes([function | 0x80, 6])
+        if (function, address) == (1, 0):
+            return bytes([1, 1, self.outputs["Q1"] > 0])
+        if (function, address) == (5, 0):
+            self.set("Q1", 100.0 * bool(frame[4]))
+            return frame[1:6]
         if (function, address) == (4, 0):
             value = self.temperature()
             return b"\x84\4" if value != value else struct.pack(">BBh", 4, 2, round(100 * value))

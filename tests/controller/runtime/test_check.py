@@ -2,7 +2,7 @@ import math
 
 import pytest
 from serial.tools.list_ports_common import ListPortInfo
-from support.foreign import rig_for
+from support.foreign import RANGE, rig_for
 from support.standins import StockTCLab
 
 from qloop.controller.rig.load import load_rig
@@ -36,8 +36,8 @@ def test_the_command_moves_nothing(lab, cli):
 
 @pytest.mark.long
 def test_the_command_fails_with_a_cure(lab, cli):
-    done = cli("check", "tclab", "--port", lab.port, "--set", "sensors.T1.limit.max=18", expect=3)
-    assert "past its limit" in done.stdout and "Cure: " in done.stdout
+    done = cli("check", "tclab", "--port", lab.port, "--set", "sensors.T1.scale=10", expect=3)
+    assert "outside 15 to 85" in done.stdout and "Cure: " in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -67,6 +67,14 @@ def test_a_move_goes_through_the_gate_and_ends_safe(lab):
     found = findings(lab, keys, move={"Q1": 100}, seconds=0.75)
     assert found["move"].startswith("ok: Q1 = 100 for") and "until a limit cut it off" in found["move"]
     assert lab.outputs["Q1"] == 0
+
+
+def test_a_range_is_moved_to_any_output_within_it(lab):
+    keys = RANGE | {"period": 0.25}
+    assert findings(lab, keys, move={"Q1": 33.3}, seconds=0.75)["move"].startswith("ok: Q1 = 33.3 for")
+    assert {value for _, value in lab.commanded} == {0, 33.3}
+    with pytest.raises(InputError, match="within its range, 0 to 100"):
+        findings(lab, keys, move={"Q1": 101})
 
 
 @pytest.mark.long
