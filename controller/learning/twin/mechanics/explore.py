@@ -7,7 +7,7 @@ from typing import Any
 from qloop.controller.learning.twin.explore import Explorer, Phase, Policy
 from qloop.controller.learning.twin.mechanics.form import Form
 from qloop.controller.learning.twin.mechanics.joints import BRISK, PATIENCE, Joint, motorised, require_few_joints
-from qloop.controller.learning.twin.mechanics.shake import Shaker
+from qloop.controller.learning.twin.mechanics.shake import Lever, Shaker
 from qloop.controller.model.twin import Twin
 from qloop.controller.rig.actions import Values
 from qloop.controller.rig.schema import Rig
@@ -33,6 +33,7 @@ class MechanismExplorer(Explorer):
         brisk = rig.learning.band is None and bool(rig.period <= BRISK or rig.environment)
         self._likely = brisk and (motorised(rig) or not limited)
         self._shaker = Shaker(rig, self._dice) if limited else None
+        self._lever = Lever(rig)
         self._blind = self._guided = 0  # steps with no policy, and with one
         self._active = self._likely
         self._held: Values | None = None
@@ -55,6 +56,7 @@ class MechanismExplorer(Explorer):
     def restart(self) -> None:
         super().restart()
         self._last = self._held = None
+        self._lever.restart()
         if self._shaker:
             self._shaker.restart()
 
@@ -79,7 +81,9 @@ class MechanismExplorer(Explorer):
         wanted = policy() if policy else ()  # asked for even if it is not used, so that its rollout keeps up
         if not self._clear(readings, speeds):
             return wanted
-        return self._held or (self._pump(speeds) if self._lost else wanted)
+        if policy and self._lost and not self._held:
+            return self._pump(speeds)
+        return self._lever.choose(values) or self._held or wanted
 
     def learn(self, step: Step, outputs: Values) -> None:
         if self._active:

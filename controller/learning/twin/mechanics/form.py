@@ -62,9 +62,8 @@ class Form:
 
     @property
     def swings(self) -> bool:
-        """Whether it has what only a mechanism has: forces that turn with an angle, or a sensor for a speed."""
-        factors = {name for terms in self.terms for term in terms for name in term}
-        return any(it.speed or (it.turn and {f"_sin{j}", f"_cos{j}"} & factors) for j, it in enumerate(self.joints))
+        """Whether any force rises and falls along a joint, as gravity does on a pendulum."""
+        return any(name[:4] in ("_sin", "_cos") for terms in self.terms for term in terms for name in term)
 
     @property
     def midpoint(self) -> bool:

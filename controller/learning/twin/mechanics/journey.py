@@ -29,13 +29,12 @@ SHORTEST, LONGEST = 100, 2000  # periods of horizon
 RUNAWAY = 20  # times the expected speeds: the twin is far outside what it was fitted to
 STAKE = 3.0  # times the spread of the cost: no state is worth a period at a limit
 SETTLED = 0.02  # of that spread: how near the least the cost must end, for a policy to have got there
-DETOUR = 0.05  # likewise: a rise in the cost that is a swing, and not an overshoot
 
 
 class Played(NamedTuple):
     cost: float  # of a period: the discounted mean
     movement: float  # of the outputs in a period, as a share of their ranges
-    direct: bool  # whether it went straight to the goal from every one, and stayed
+    arrived: bool  # whether it got to the goal from every start, and stayed
     path: Floats  # the trips
 
 
@@ -45,7 +44,8 @@ class Journeys:
     def __init__(self, log: Log, function: QFunction) -> None:
         assert function.twin and function.regulator
         rig, twin, regulator = log.rig, function.twin, function.regulator
-        joints, named = Form.of(rig, twin).joints, Expression(regulator.cost).names
+        form, named = Form.of(rig, twin), Expression(regulator.cost).names
+        joints, self.swings = form.joints, form.swings
         self.rig, self.twin, self.function, self.joints = rig, twin, function, len(joints)
         self.ends = np.array([_ends(rig, joint) for joint in joints])
         self.drives = np.arange(3 * self.joints, len(twin.states))  # the states of lagging actuators
@@ -77,7 +77,7 @@ class Journeys:
     def play(self, agent: Agent) -> Played:
         n, p, noise = len(self.twin.states), len(self.rig.sensors), self._estimator.noise
         noises = np.random.default_rng(0).standard_normal((2 * self.horizon, p)) * noise
-        total, direct, paths = 0.0, not self._ending_pays, []
+        total, arrived, paths = 0.0, not self._ending_pays, []
         for first in self._starts:
             trip, path = first.copy(), []
             outputs = tuple(self._estimator.safe.tolist())
@@ -92,17 +92,16 @@ class Journeys:
                 if not np.all(np.abs(trip[self.joints : 2 * self.joints]) < RUNAWAY * self.speeds):
                     return Played(math.inf, 0.0, False, np.array([*paths, first]))
                 path.append(trip.copy())
-            direct &= bool(trip[-1] > 0) and self._falls(np.array([first, *path]))
+            arrived &= bool(trip[-1] > 0) and self._settles(np.array([first, *path]))
             total, paths = total + trip[-2], paths + path
         cost, trips = np.nan_to_num(total, nan=math.inf) / len(self._starts) / self.horizon, np.array(paths)
         moves = np.abs(np.diff(trips[:, self._outputs], axis=0)) / (np.ptp(self._actions.values, axis=0) + 1e-300)
-        return Played(float(cost), float(moves.max(axis=1).sum() / len(trips)), direct, trips)
+        return Played(float(cost), float(moves.max(axis=1).sum() / len(trips)), arrived, trips)
 
-    def _falls(self, path: Floats) -> bool:
-        """Whether the cost of a period falls to the least there is, and never rises much on the way."""
+    def _settles(self, path: Floats) -> bool:
+        """Whether the cost of a period ends at the least there is."""
         costs = np.diff(path[:, -2]) / path[:-1, -1]
-        rise = (costs - np.minimum.accumulate(costs)).max()
-        return bool(max(rise / DETOUR, (costs[-self.horizon // 2 :].mean() - self._least) / SETTLED) < self._spread)
+        return bool(costs[-self.horizon // 2 :].mean() - self._least < SETTLED * self._spread)
 
     def _trip(self, point: Floats) -> Floats:
         """From a point of the twin, with no loads."""

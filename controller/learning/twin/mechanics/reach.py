@@ -1,4 +1,4 @@
-"""Giving a policy a table of V, where its regulator cannot go straight to the goal."""
+"""Giving a policy a table of V, where its regulator alone will not do."""
 
 import math
 from dataclasses import replace
@@ -16,9 +16,12 @@ TIE = 0.01  # of the cost: within it the regulator is preferred, for its smooth 
 
 
 def with_table(journeys: Journeys, in_force: QFunction | None) -> QFunction:
-    """The journeys' policy, with a table if that makes it cheaper on the twin."""
+    """The journeys' policy, with a table if that makes it cheaper on the twin.
+
+    A joint that swings may have a better way to the goal than the regulator's, which sees only what is near.
+    """
     alone = journeys.play_with(None)
-    if alone.direct or len(journeys.moving) > MOST_JOINTS:  # each setpoint would take a ruler of its own
+    if (alone.arrived and not journeys.swings) or len(journeys.moving) > MOST_JOINTS:  # each setpoint would take a ruler of its own
         return journeys.function
     kept = in_force.value if in_force and still_fits(journeys, in_force) else None
     table = kept or solve(journeys)

@@ -18,6 +18,7 @@ from qloop.controller.model.estimator import Estimator, correct, make_estimator,
 from qloop.controller.store.rows import Floats
 
 SETTLING = 2  # readings that the estimator needs, after a start or a jolt, to know a hidden speed
+WILD = 0.03  # the share of rows that may be outliers
 ROUNDS = 8  # of Gauss-Newton; the regression starts it close
 BOUNDS = {"_late": (0.0, 1.0), "_lag": (0.05, 50.0), "_coupling": (0.0, 0.95)}
 
@@ -34,7 +35,7 @@ def refine(form: Form, motion: Motion, noises: Noises) -> tuple[Form, Noises]:
         )
     for run in runs:
         run.fit()
-    run = min(runs, key=lambda it: it.innovations()[:, -1].sum() + PRICE * len(it.form.parameters))
+    run = min(runs, key=lambda it: it.misfits().sum() + PRICE * len(it.form.parameters))
     return run.form, run.likeliest(noises)
 
 
@@ -64,12 +65,17 @@ class _Run:
         _filter(self.estimator, self.readings, self.outputs, self.motion.linked, self.jolted, self.moving, found)
         return np.asarray(np.nan_to_num(found[self.scored], nan=1e9, posinf=1e9, neginf=1e9))
 
+    def misfits(self) -> Floats:
+        """Minus twice the log-likelihood of each row. The worst are clipped, or a few would set the noises."""
+        misfits = self.innovations()[:, -1]
+        return np.asarray(np.minimum(misfits, np.quantile(misfits, 1 - WILD)))
+
     def likeliest(self, noises: Noises) -> Noises:
         """Maximum likelihood, over a factor on each joint's sensor noise and one on its drift."""
 
         def misfit(powers: Floats) -> float:
             noises.scaled(np.exp(powers)).install(self.form, self.estimator)
-            return float(self.innovations()[:, -1].mean())
+            return float(self.misfits().mean())
 
         count = self.moving
         options = {"initial_simplex": np.vstack([np.zeros(count), -np.eye(count)]), "xatol": 0.3, "fatol": 0.02}

@@ -1,13 +1,19 @@
-"""Probing a mechanism that has limits, before anything is known of it."""
+"""Probing a mechanism that nothing is known of: within limits, and off its end stops."""
 
 import random
+from collections import deque
+
+import numpy as np
 
 from qloop.controller.rig.actions import Values
 from qloop.controller.rig.schema import Rig
+from qloop.controller.store.rows import Floats
 
 GENTLEST = 1 / 8  # of full drive
 LONGEST = 5  # periods in a quarter of a shake
 SHARE = 0.4  # of the way to a limit, that a shake may take a reading
+WATCH = 6  # periods without movement, after which a mechanism is taken to be stuck
+STUCK, FREED = 0.005, 0.05  # of a sensor's range
 
 
 class Shaker:
@@ -53,3 +59,39 @@ class Shaker:
             return tuple(outputs)
 
         return [push(way) for way in (1, -1, -1, 1) for _ in range(periods)]
+
+
+class Lever:
+    """Prises a mechanism off an end stop, where it shows nothing and random outputs may leave it for ever.
+
+    It holds one end of the outputs' ranges and then the other, each for longer, until something moves.
+    """
+
+    def __init__(self, rig: Rig) -> None:
+        self._spans = np.array([it.span or 1.0 for it in rig.sensors.values()])
+        self._ends = [tuple(it.levels[end] for it in rig.actuators.values()) for end in (-1, 0)]
+        self._lowest, self._highest = np.full(len(self._spans), np.inf), np.full(len(self._spans), -np.inf)
+        self._recent: deque[Floats] = deque(maxlen=WATCH)
+        self._tries = self._left = 0
+
+    def restart(self) -> None:
+        self._recent.clear()
+        self._tries = self._left = 0
+
+    def choose(self, values: Values) -> Values | None:
+        """None if it is free."""
+        place = np.array(values[: len(self._spans)]) / self._spans
+        self._lowest, self._highest = np.fmin(self._lowest, place), np.fmax(self._highest, place)
+        if not self._tries:
+            self._recent.append(place)
+            furthest = (np.minimum(place - self._lowest, self._highest - place) < STUCK).all()
+            if not (furthest and len(self._recent) == WATCH and np.ptp(self._recent, axis=0).max() < STUCK):
+                return None
+        moved = np.abs(place - self._recent[-1]).max()
+        if moved > FREED:
+            self.restart()
+            return None
+        if self._left <= 0 and (moved < STUCK or self._left < -2 * WATCH):  # a try that has begun to tell goes on
+            self._tries, self._left = self._tries + 1, WATCH * (self._tries // 2 + 2)
+        self._left -= 1
+        return self._ends[self._tries % 2]
