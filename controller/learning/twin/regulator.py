@@ -39,9 +39,10 @@ def design(rig: Rig, twin: Twin, cost: str, point: Floats, course: Floats) -> Re
     n, p, m = len(twin.states), len(twin.sensors), len(twin.actuators)
     smooth = make_estimator(rig, smoothed(twin))
     values = np.r_[point[n : n + p], setpoints, smooth.safe, np.zeros(m)]
-    aims = {rig.names.index(name): sum(ends) / 2 for name, ends in Aims(rig, twin.cost).at(values.tolist()).items()}
-    aims = {s: aim for s, aim in aims.items() if smooth.noise[s]}
-    values[list(aims)] = list(aims.values())
+    for _ in range(2):  # the best of one reading may depend on another's, as a cosine's does on a sine's
+        aims = {rig.names.index(name): sum(ends) / 2 for name, ends in Aims(rig, twin.cost).at(values.tolist()).items()}
+        aims = {s: aim for s, aim in aims.items() if smooth.noise[s]}
+        values[list(aims)] = list(aims.values())
     rest = rest_point(rig, twin, smooth, point, aims)
     linear = linearised(rig, twin, smooth, rest)
     lengths = _stages(rig, linear)
