@@ -11,6 +11,7 @@ from qloop.controller.safety.witness import DISPUTED, FAILED, NOISE, STILL, TRUS
 # What the twin foresees and no reading has confirmed may use this share of the room between the reading and a limit.
 # So the limit holds even if the device is half as strong again as its twin.
 ROOM = 2 / 3
+TEST_AT = 1 / 2  # of that room, taken by a disagreement; or half of ROOM, if drive is already being held back
 STIR = 0.02  # of its range: a sudden move by which a sensor that has failed shows that someone has seen to it
 # A reading is suspected of having frozen when it has repeated itself for so many periods, and so many times as long
 # as it ever has.
@@ -49,7 +50,8 @@ def follow(g: Guard, w: Witness) -> bool:
         c = w.checks[s]
         c.estimate = w.shown[s]
         if not test.started:
-            c.standing, c.above, c.below = TRUSTED, 0.0, 0.0
+            c.error = 0.0
+            acquit(c)
     test.started, test.instant = True, False
     return True
 
@@ -62,6 +64,12 @@ def advance(w: Witness) -> None:
     for i in range(len(e.nudge), len(w.point)):
         w.point[i] = e.point[i]
     run(e.step, w.point, w.point)
+
+
+@portable
+def acquit(c: Record) -> None:
+    """The sensor is believed as it stands."""
+    c.standing, c.above, c.below, c.earlier = TRUSTED, c.error, c.error, c.error
 
 
 @portable
@@ -84,6 +92,7 @@ def set_right(w: Witness) -> None:
         c = w.checks[s]
         shift = around(c.estimate - w.shown[s], e.turn[s])
         c.estimate, c.error, c.above, c.below = w.shown[s], c.error + shift, c.above + shift, c.below + shift
+        c.earlier += shift
 
 
 @portable
@@ -100,6 +109,7 @@ def compare(g: Guard, w: Witness, s: int) -> None:
     step = around(sensor.last - c.estimate - c.error, w.estimator.turn[s])
     c.jitter += (abs(step - c.step) / 2 - c.jitter) / 8  # white noise has second differences of about twice its size
     c.error, c.step = around(sensor.last - c.estimate, w.estimator.turn[s]), step
+    c.earlier += (c.error - c.earlier) / c.lasts
     c.above, c.below = max(c.above, c.error - noise), min(c.below, c.error + noise)
     _listen(g, c, sensor.last, sensor.span)
     if w.test[0].free and c.standing < DISPUTED and max(c.above - c.error, c.error - c.below) > c.matters:
@@ -128,15 +138,19 @@ def _listen(g: Guard, c: Record, reading: float, span: float) -> None:
 def keep_ahead(g: Guard, w: Witness, b: int) -> None:
     """Allow no more drive towards a limit than the estimate could take, and then coast to rest short of it.
 
-    If a disagreement has taken half of the room, and drive is being held back, that matters enough for a test.
+    A test goes best with drive to spare, so it begins while the disagreement leaves room for one.
     """
     limit = g.limits[b]
-    if not (g.sensors[limit.sensor].watched and w.test[0].free) or limit.crossed or _fits(g, w, limit, 1.0):
+    if not (g.sensors[limit.sensor].watched and w.test[0].free) or limit.crossed:
         return
     c, room = w.checks[limit.sensor], limit.sign * (limit.value - g.sensors[limit.sensor].last)
-    hidden = c.above - c.error if limit.sign > 0 else c.error - c.below
-    if c.standing < DISPUTED and hidden - NOISE * c.noise > max(ROOM / 2 * room, NOISE * c.noise):
+    noise, fits = NOISE * c.noise, _fits(g, w, limit, 1.0)
+    hidden = (c.above - c.error if limit.sign > 0 else c.error - c.below) - noise
+    growth = max(limit.sign * (c.earlier - c.error) - noise, 0.0)  # that is to be expected during a test
+    if c.standing < DISPUTED and hidden > noise and hidden + growth > (TEST_AT if fits else ROOM / 2) * room:
         c.standing = DISPUTED
+    if fits:
+        return
     share, step = 0.0, 0.5
     for _ in range(HALVINGS):
         if _fits(g, w, limit, share + step):

@@ -10,7 +10,7 @@ one before, so no drift, not even that of a probe which is cooling in the air, c
 import math
 
 from qloop.controller.kernels.jit import portable
-from qloop.controller.safety.estimate import reconsider, set_right
+from qloop.controller.safety.estimate import acquit, reconsider, set_right
 from qloop.controller.safety.guard import TESTING, UNANSWERED, Guard, Record, clip, make_safe
 from qloop.controller.safety.witness import CONTRAST, DISPUTED, FAILED, ROUNDING, STILL, TRUSTED, Witness
 
@@ -163,9 +163,8 @@ def _judge(g: Guard, w: Witness) -> None:
     if c.score >= DECIDES:
         set_right(w)
         for s in range(len(w.checks)):
-            other = w.checks[s]
-            if other.score >= DECIDES - 1:
-                other.standing, other.above, other.below = TRUSTED, other.error, other.error
+            if w.checks[s].score >= DECIDES - 1:  # the others had the same pulses, if not made to their measure
+                acquit(w.checks[s])
     elif c.score <= -DECIDES or test.count >= LONGEST_ROUND:
         if c.score <= -DECIDES:  # one that has not stirred at all needs no second round
             test.failures += ROUNDS if c.still >= 2 * test.half * test.count and c.standing != STILL else 1

@@ -6,10 +6,10 @@ from numpy.typing import NDArray
 from qloop.controller.kernels.jit import lean
 from qloop.controller.model.twin import Twin
 from qloop.controller.rig.schema import Rig
-from qloop.controller.safety.estimate import advance, compare, follow, reconsider, set_right
+from qloop.controller.safety.estimate import acquit, advance, compare, follow, reconsider, set_right
 from qloop.controller.safety.guard import Guard, make_guard
 from qloop.controller.safety.readings import believe
-from qloop.controller.safety.witness import DISPUTED, TRUSTED, Witness, make_witness, watched_sensors
+from qloop.controller.safety.witness import DISPUTED, Witness, make_witness, watched_sensors
 from qloop.controller.store.rows import DOUBTED, FALSE_READING, LONG_GAP, Floats, Log
 
 TELEPORTED = -1  # in place of the periods that have passed: a simulator has put the device somewhere else
@@ -81,7 +81,6 @@ def _replay(
             if t == confirmed:
                 set_right(w)
                 for s in range(len(g.sensors)):
-                    c = w.checks[s]
-                    c.standing, c.above, c.below = TRUSTED, c.error, c.error
+                    acquit(w.checks[s])
         for j in range(len(g.actuators)):
             g.values[first + j] = g.actuators[j].output = outputs[t, j]

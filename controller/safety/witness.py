@@ -16,6 +16,7 @@ from qloop.controller.safety.guard import Records, records
 from qloop.controller.store.rows import Floats
 
 SURVEYED = 1024  # periods of the twin's pulse response that are looked at
+USUAL_TEST = 8  # pulses and pauses
 FINEST = 2e-4  # of its range: no sensor is taken to be less noisy, since no twin is more exact
 NOISE = 4.0  # standard deviations: what noise alone is taken never to reach
 # A contrast is a third difference of means, and has √20 times their noise. Half of the least that counts is three
@@ -36,10 +37,12 @@ class Check(NamedTuple):
 
     noise: float
     matters: float  # a disagreement
+    lasts: float  # periods that a test of it usually takes
     horizon: int  # periods after its dead time until a pulse has had its effect
     standing: int = TRUSTED
     estimate: float = 0.0  # what it should read, by the twin alone
     error: float = 0.0  # the reading less that
+    earlier: float = 0.0  # the error, smoothed over about that long
     above: float = 0.0  # the greatest and least error since the twin was last set right, noise aside
     below: float = 0.0
     previous: float = 0.0  # reading
@@ -137,9 +140,10 @@ def make_witness(rig: Rig, twin: Twin) -> tuple[Witness, Floats]:
             half, share = _least_pulse(effects[s, j] * response, twin.delay, noise) if free else (2, 0.1)
             pulses.append(Pulse(half, share * (actuator.levels[-1] - actuator.levels[0])))
             horizon = max(horizon, _rise(effects[s, j] * response, 0.95))
+        lasts = USUAL_TEST * 2 * max(1, *(pulse.half for pulse in pulses[-len(rig.actuators) :])) + twin.delay
         reach = math.inf if young else np.abs(responses[s].sum(axis=1)).sum()
         matters = min(OF_RANGE * sensor.span, OF_REACH * reach)
-        checks.append(Check(noise, max(matters, NOISE * noise) + NOISE * noise, horizon))
+        checks.append(Check(noise, max(matters, NOISE * noise) + NOISE * noise, lasts, horizon))
     p, m = effects.shape
     witness = Witness(
         estimator,
