@@ -1,5 +1,6 @@
 """Keeping a run's gate supplied with a twin: the learner's if it has one, and otherwise one fitted to the log."""
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from qloop.controller.model.twin import Twin
 from qloop.controller.safety import tick
 from qloop.controller.safety.gate import Gate
 from qloop.controller.safety.recall import TELEPORTED, Testimony
-from qloop.controller.safety.witness import watched_sensors
+from qloop.controller.safety.witness import YOUNG, is_young, watched_sensors
 from qloop.controller.store.reader import RunReader
 from qloop.controller.store.recorder import unpack
 from qloop.controller.store.rows import FALSE_READING, FIRST, Log
@@ -37,6 +38,7 @@ class TwinKeeper:
         self._rows: deque[bytes] = deque(maxlen=KEPT)
         self._periods: deque[int] = deque(maxlen=KEPT)  # before each row
         self._count = self._fitted = 0  # rows so far, and at the last fit
+        self._grown = sys.maxsize  # the row from which there is a twin that needs first contact beside it no more
         self._tested = self._realtime = self._busy = False
         self._offered: Twin | None = None
         self._ready: Callable[[], None] | None = None
@@ -76,6 +78,8 @@ class TwinKeeper:
         self._rows.append(row)
         self._periods.append(periods)
         self._count += 1
+        if self._count == self._grown:
+            self._gate.end_contact()
         if self._gate.found & tick.DOUBTED:  # the twin that is checking a sensor stays until it has done
             self._tested = True
         elif self._busy:
@@ -133,6 +137,9 @@ class TwinKeeper:
             testimony.catch_up(*self._log(self._count - count))
             self._gate.trust(testimony)
             self.twin, self._busy = twin, False
+            self._grown = min(self._grown, self._count + YOUNG * is_young(twin))
+            if self._count >= self._grown:
+                self._gate.end_contact()
             self._store.put(witness=twin.to_data())
 
         return swap

@@ -115,7 +115,10 @@ class Gate:
                 if not (sensor.discrete or sensor.max_jump):  # nothing says how fast a measured input may move
                     record.max_jump = math.inf if name in testimony.twin.inputs else sensor.span * self._frozen
         guard.limits["rationed"] &= ~testimony.effects.any(axis=1)[guard.limits["sensor"]]
-        self.contact = self.contact if guard.limits["rationed"].any() else None
+
+    def end_contact(self) -> None:
+        """The twin has proved itself: first contact stays only for a limit that the twin knows nothing about."""
+        self.contact = self.contact if self.guard.limits["rationed"].any() else None
 
     def ration(self) -> None:
         """Nothing is known of the device: let first contact guard the limits, where it can."""

@@ -119,6 +119,10 @@ def watched_sensors(rig: Rig) -> list[str]:
     ]
 
 
+def is_young(twin: Twin) -> bool:
+    return bool(twin.facts.get("rows", YOUNG) < YOUNG)
+
+
 def make_witness(rig: Rig, twin: Twin) -> tuple[Witness, Floats]:
     """Also the `effects` of a guard."""
     estimator = make_estimator(rig, twin)
@@ -127,7 +131,7 @@ def make_witness(rig: Rig, twin: Twin) -> tuple[Witness, Floats]:
     free = not turns and all(map(_settles, responses.reshape(-1, SURVEYED)))
     if not free:  # only its first move says anything about a device that may be anywhere a little later
         responses[:, :, 8:] = 0.0
-    young = twin.facts.get("rows", YOUNG) < YOUNG
+    young = is_young(twin)
     checks, pulses, effects = [], [], np.zeros(responses.shape[:2])
     for s, (name, sensor) in enumerate(rig.sensors.items()):
         noise, horizon = max(estimator.noise[s], FINEST * sensor.span), 0
