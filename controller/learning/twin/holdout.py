@@ -15,19 +15,10 @@ LONGEST_BLOCK = 40  # rows that are held out together: twice the horizon, so tha
 HORIZON = 20  # periods: about as far as a decision looks
 PHASES = 4  # forecasts under way at any row, so that no error hangs on where one began
 SETTLING = 4  # rows at the start of an episode, before speeds and lags are known
-ALL = slice(None)
 RECENT = 100  # rows: enough to measure an error to within a tenth
-FROZEN = 0.25  # of a twin's noise: a reading that is foreseen so much better by its last value is not being measured
-
-
-class Marks(NamedTuple):
-    """A twin's squared errors by row and sensor; NaN where none counts. A measured input is taken to hold its value."""
-
-    next: Floats  # a period ahead
-    ahead: Floats  # up to the horizon
-    free: Floats  # running free from the first fresh row, as far as the twin's form allows
-    modelled: Mask
-    holdout: "Holdout"
+# In squared errors over the usual, for finding when a twin began to miss: the level between borne out and not, and
+# the most that one row counts for.
+MISSING, WILD = 2.0, 16.0
 
 
 def hide(log: Log, rows: Mask) -> Log:
@@ -38,82 +29,85 @@ def hide(log: Log, rows: Mask) -> Log:
     return Log(log.rig, data, log.masks)
 
 
+def ratio(ours: Floats, theirs: Floats) -> float:
+    """Of the sizes of two tables of squared errors: the geometric mean over the sensors that have both, or NaN."""
+    pairs = zip(map(_size, ours.T), map(_size, theirs.T), strict=True)
+    logs = [math.log(a / b) for a, b in pairs if a > 0 and b > 0]
+    return math.exp(sum(logs) / len(logs)) if logs else math.nan
+
+
 class Holdout:
-    """Of the rows from `old` on, which are fresh, every other block is hidden from the fit, the last among them."""
+    """Of the log's rows from `old` on, which are fresh, every other block is hidden from the fit, the last among them.
+
+    Blocks, and not the tail, so that a fit may draw on ground that only the fresh rows cover.
+    """
 
     def __init__(self, log: Log, old: int) -> None:
-        self.log, self._record = log, Record.of(log)
-        self._rows = rows = np.arange(len(self._record.first))
-        self._split = self._record.rows[old]
-        self.fresh: Mask = rows >= self._split
+        self.log, self.old, self.record = log, old, Record.of(log)
+        self._rows = rows = np.arange(len(self.record.first))
+        self.fresh: Mask = rows >= self.record.rows[old]
         block = int(np.clip(self.fresh.sum() // 5, 2, LONGEST_BLOCK))
-        self.hidden: Mask = self.fresh & ((rows[-1] - rows) // block % 2 == 0) & ~self._record.first
-        self._age = rows - np.maximum.accumulate(np.where(self._record.first, rows, 0))
-        self._horizon = int(np.clip(len(rows) // 8, PHASES, HORIZON))
+        self.hidden: Mask = self.fresh & ((rows[-1] - rows) // block % 2 == 0) & ~self.record.first
+        self.withheld: Mask = self.hidden[self.record.rows]  # the same, by row of the log
 
-    @property
-    def rest(self) -> Log:
-        return hide(self.log, self.hidden[self._record.rows])
-
-    def mark(self, twin: Twin) -> Marks:
-        record, e = self._record, make_estimator(self.log.rig, twin)
+    def mark(self, twin: Twin) -> "Marks":
+        record, rows, e = self.record, self._rows, make_estimator(self.log.rig, twin)
         followed, modelled = track(e, record), e.noise > 0
         known = np.column_stack([held(series) for series in record.readings.T])
+        spans = np.array([it.span for it in self.log.rig.sensors.values()])  # no error counts as more
+        age = rows - np.maximum.accumulate(np.where(record.first, rows, 0))
 
         def squares(restarts: Mask) -> Floats:
-            restarts = restarts | (self._age <= SETTLING)
-            origins = np.maximum.accumulate(np.where(restarts, self._rows, 0))
+            restarts = restarts | (age <= SETTLING)
+            origins = np.maximum.accumulate(np.where(restarts, rows, 0))
             holding = record.readings - known[np.r_[0, origins[:-1]]]
             errors = np.where(modelled, forecast_errors(e, record, followed, restarts), holding)
-            spans = np.array([it.span for it in self.log.rig.sensors.values()])  # no error counts as more
-            return np.where(self._age[:, None] > 1, np.minimum(np.abs(errors), spans) ** 2, np.nan)
+            return np.where(age[:, None] > 1, np.minimum(np.abs(errors), spans) ** 2, np.nan)
 
-        phases = range(0, self._horizon, self._horizon // PHASES)
-        ahead = np.mean([squares(self._rows % self._horizon == phase) for phase in phases], axis=0)
-        free = squares((self._rows - max(self._split - 1, 0)) % twin.facts.get("horizon", HORIZON) == 0)
-        return Marks(squares(np.ones(len(self._rows), np.bool_)), ahead, free, modelled, self)
+        horizon = int(np.clip(len(rows) // 8, PHASES, HORIZON))
+        ahead = np.mean([squares(rows % horizon == phase) for phase in range(0, horizon, horizon // PHASES)], axis=0)
+        free = squares((rows - max(record.rows[self.old] - 1, 0)) % twin.facts.get("horizon", HORIZON) == 0)
+        return Marks(self, ahead, free, modelled)
 
-    def ratio(self, ours: Floats, theirs: Floats, rows: Mask | slice = ALL) -> float:
-        """Our error over theirs on some rows: the geometric mean over the sensors on which they differ. NaN if none."""
-        pairs = [(_size(a[rows]), _size(b[rows])) for a, b in zip(ours.T, theirs.T, strict=True)]
-        logs = [math.log(a / b) for a, b in pairs if a != b and a > 0 and b > 0]
-        return math.exp(sum(logs) / len(logs)) if logs else math.nan
 
-    def loss(self, marks: Marks) -> float:
-        """For putting twins in order."""
-        return sum(math.log(size) for errors in marks.ahead.T if (size := _size(errors[self.hidden])) > 0)
+class Marks(NamedTuple):
+    """A twin's squared errors by row and sensor; NaN where none counts. A measured input is taken to hold its value."""
 
-    def free_error(self, marks: Marks, fresh: bool = False) -> dict[str, float]:
-        """On the hidden rows; or on all the fresh ones, for a twin that has seen none."""
-        return self._by_sensor(marks, marks.free[self.fresh if fresh else self.hidden])
+    holdout: Holdout
+    ahead: Floats  # up to the horizon
+    free: Floats  # running free from the first fresh row, as far as the twin's form allows
+    modelled: Mask
 
-    def usual(self, marks: Marks) -> dict[str, float]:
-        return self._by_sensor(marks, marks.ahead)
+    @property
+    def loss(self) -> float:
+        """On the hidden rows, for putting twins in order."""
+        return sum(math.log(size) for errors in self.ahead.T if (size := _size(errors[self.holdout.hidden])) > 0)
 
-    def surprise(self, twin: Twin, marks: Marks) -> float:
+    @property
+    def usual(self) -> dict[str, float]:
+        return self._by_sensor(self.ahead)
+
+    def over(self, other: "Marks", rows: Mask) -> float:
+        """These errors over another twin's, on the sensors that this one models."""
+        return ratio(self.ahead[rows][:, self.modelled], other.ahead[rows][:, self.modelled])
+
+    def free_error(self, rows: Mask) -> dict[str, float]:
+        return self._by_sensor(self.free[rows])
+
+    def surprise(self, twin: Twin) -> float:
         """The most by which the errors on fresh rows, or on the latest of them, exceed those usual for a twin."""
-        usual, fresh = twin.facts.get("usual", {}), marks.ahead[self.fresh]
-        found = (it for rows in (fresh, fresh[-RECENT:]) for it in self._by_sensor(marks, rows).items())
+        usual, fresh = twin.facts.get("usual", {}), self.ahead[self.holdout.fresh]
+        found = (it for rows in (fresh, fresh[-RECENT:]) for it in self._by_sensor(rows).items())
         return max((size / usual[name] for name, size in found if usual.get(name)), default=math.inf)
 
-    def onset(self, twin: Twin, marks: Marks) -> int:
-        """The row of the log at which a twin's errors grew, by the cumulative sum of their excess."""
-        usual = np.array([twin.facts.get("usual", {}).get(name, np.nan) for name in twin.sensors])
-        excess = np.nansum(np.minimum(marks.ahead / usual**2, 16) - 2, axis=1) * self.fresh
-        return int(np.searchsorted(self._record.rows, self._split + np.argmin(np.cumsum(excess)[self._split :])))
+    def onset(self, twin: Twin) -> int:
+        """The fresh row of the log at which the errors grew beyond a twin's usual, by Page's cumulative sum."""
+        usual = np.array([twin.facts.get("usual", {}).get(name) or np.nan for name in twin.sensors])
+        excess = np.nansum(np.minimum(self.ahead / usual**2, WILD) - MISSING, axis=1)
+        return self.holdout.old + int(np.argmin(np.cumsum(excess)[self.holdout.record.rows[self.holdout.old :]]))
 
-    def answering(self, twin: Twin, marks: Marks) -> bool:
-        """Whether the latest readings still answer the outputs. If not, what they teach is the sensor's fault."""
-        rows = self._rows[self.fresh][-HORIZON:]
-        still = np.diff(self._record.readings, axis=0, prepend=np.nan)[rows] ** 2
-        return not any(
-            _size(still[:, k]) < FROZEN * _size(marks.next[rows, k]) and _size(marks.next[rows, k]) > it.noise
-            for k, it in enumerate(map(twin.readings.get, twin.sensors))
-            if it
-        )
-
-    def _by_sensor(self, marks: Marks, squares: Floats) -> dict[str, float]:
-        sizes = zip(self.log.rig.sensors, map(_size, squares.T), marks.modelled, strict=True)
+    def _by_sensor(self, squares: Floats) -> dict[str, float]:
+        sizes = zip(self.holdout.log.rig.sensors, map(_size, squares.T), self.modelled, strict=True)
         return {name: size for name, size, modelled in sizes if modelled and math.isfinite(size)}
 
 

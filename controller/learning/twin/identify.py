@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qloop.controller.learning.twin.holdout import Holdout, Marks, hide
+from qloop.controller.learning.twin.holdout import Holdout, Marks, hide, ratio
 from qloop.controller.learning.twin.lags import fit as lags
 from qloop.controller.learning.twin.mechanics import fit as mechanics
+from qloop.controller.model.record import Mask
 from qloop.controller.model.twin import Twin
 from qloop.controller.store.rows import FALSE_READING, Log
 
 FEWEST_ROWS = 16
 FEWEST_FRESH = 4  # rows that the incumbent was not fitted to, for a contest to mean anything
-MATURE = 300  # rows; a twin fitted on so many is left alone while it is borne out, until the log has
-GROWN = 1.5  # times as many
+MATURE = 300  # rows: a twin that was fitted on fewer suits them too well, and is soon bettered
 SURPRISING = 1.5  # times its usual error: a twin that misses by so much more is not borne out
 TOLERANCE = 1.15  # times the incumbent's error: about what chance does to an error measured on a hundred rows
 CHANGED_ROWS = 60  # of a changed device, that are gathered before it is fitted. The load estimate copes meanwhile
@@ -33,10 +33,13 @@ class Form(NamedTuple):
     """Each takes a log, a twin of this form to start from, and one that counts as evidence."""
 
     fit: Callable[[Log, Twin | None, Twin | None], Twin | None]
-    refit: Callable[[Log, Twin, Twin | None], Twin | None]  # with no search for another structure
+    refit: Callable[[Log, Twin, Twin | None, Mask], Twin | None]  # its values alone, without some rows of the log
 
 
-FORMS = {"mechanics": Form(mechanics.fit, mechanics.refit), "lags": Form(lags.fit, lags.refit)}
+FORMS = {
+    "mechanics": Form(mechanics.fit, lambda log, twin, prior, rows: mechanics.refit(hide(log, rows), twin, prior)),
+    "lags": Form(lags.fit, lags.refit),
+}
 
 
 class _Challenger(NamedTuple):
@@ -49,99 +52,106 @@ def identify(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Ide
     log = hide(log, log.doubted)
     if prior and (incumbent is None or incumbent is prior):  # whose times are those of another run
         incumbent = _stamped(prior, until=None, since=None, rows=0)
-    if incumbent and incumbent.facts.get("since") is not None:
-        log = log[int(np.searchsorted(log.time, incumbent.facts["since"])) :]
-    if len(log) < FEWEST_ROWS:
+    facts = incumbent.facts if incumbent else {}
+    since, until, rows = facts.get("since"), facts.get("until"), facts.get("rows", 0)
+    if since is not None:
+        log = log[int(np.searchsorted(log.time, since)) :]
+    old = 0 if until is None else int(np.searchsorted(log.time, until, "right"))
+    if len(log) < FEWEST_ROWS or np.count_nonzero(~log.marked(FALSE_READING)[old:]) < FEWEST_FRESH:
         return _result(log, incumbent)
     if incumbent is None:
         holdout = Holdout(log, len(log) * 2 // 3)
-        first = min(_challengers(holdout, FORMS, None, None), key=lambda it: holdout.loss(it.marks), default=None)
+        first = min(_challengers(holdout, FORMS, None, None), key=lambda it: it.marks.loss, default=None)
         return _result(log, first and _accepted(log, first, None))
-    until = incumbent.facts.get("until")
-    old = 0 if until is None else int(np.searchsorted(log.time, until, "right"))
-    if np.count_nonzero(~log.marked(FALSE_READING)[old:]) < FEWEST_FRESH:
-        return _result(log, incumbent)
     holdout = Holdout(log, old)
     held = holdout.mark(incumbent)
-    surprised = holdout.surprise(incumbent, held) > SURPRISING
-    if surprised or len(log) >= GROWN * incumbent.facts.get("rows", 0) or incumbent.facts["rows"] < MATURE:
+    surprised = held.surprise(incumbent) > SURPRISING
+    if surprised or _due(rows, len(log)):
         # Where rows that the incumbent was fitted on are no longer shown, it speaks for them.
-        anchor = incumbent if old < incumbent.facts.get("rows", 0) or incumbent.facts.get("since") else prior
+        anchor = incumbent if old < rows or since is not None else prior
         # A mechanism that is borne out is far beyond any lag network, which takes long to fail on it.
         forms = FORMS if surprised or incumbent.form == "lags" else [incumbent.form]
-        fair = [it for it in _challengers(holdout, forms, incumbent, anchor) if _earned(holdout, it, incumbent, held)]
-        if fair:
-            best = min(fair, key=lambda it: holdout.loss(it.marks))
-            return _result(log, _accepted(log, best, incumbent.facts.get("since")))
-    if surprised and (changed := _after_change(holdout, incumbent, held)):
+        if fair := [it for it in _challengers(holdout, forms, incumbent, anchor) if _earned(it, incumbent, held)]:
+            return _result(log, _accepted(log, min(fair, key=lambda it: it.marks.loss), since))
+    if surprised and (changed := _after_change(log[held.onset(incumbent) :], incumbent)):
         return _result(log, changed)._replace(drifted=True)
-    return _result(log, incumbent, holdout.free_error(held, fresh=True))
+    return _result(log, incumbent, held.free_error(holdout.fresh))
+
+
+def _due(fitted: int, rows: int) -> bool:
+    """A twin that is borne out is challenged only while the log is from 1.5 to 3 times what it was fitted on."""
+    return rows < 3 * MATURE if fitted < MATURE else 1.5 * fitted <= rows < 3 * fitted
 
 
 def _challengers(
     holdout: Holdout, forms: Iterable[str], incumbent: Twin | None, prior: Twin | None
 ) -> Iterator[_Challenger]:
     for name in forms:
-        form = FORMS[name]
         start, anchor = (it if it and it.form == name else None for it in (incumbent, prior))
-        twin = form.fit(holdout.log, start, anchor)
-        if twin and (like := form.refit(holdout.rest, twin, anchor)):
+        twin = FORMS[name].fit(holdout.log, start, anchor)
+        if twin and (like := FORMS[name].refit(holdout.log, twin, anchor, holdout.withheld)):
             yield _Challenger(twin, holdout.mark(like))
         if name == "mechanics" and mechanics.has_no_rival(holdout.log, twin):
             return
 
 
-def _earned(holdout: Holdout, challenger: _Challenger, incumbent: Twin, held: Marks) -> bool:
-    """Better on the held-out rows, no worse on the incumbent's own, and of one mind on what is settled."""
-    marks, old = challenger.marks, ~holdout.fresh
-    # A young twin fits its own rows too well. And a device may be better served by a twin that suits all rows alike.
-    alike = holdout.ratio(marks.ahead[holdout.hidden], marks.ahead[old]) < SURPRISING
-    rows, most = (old | holdout.hidden, 1.0) if alike or incumbent.facts.get("rows", 0) < MATURE else (old, TOLERANCE)
-    if np.any(held.modelled & ~marks.modelled):  # it no longer finds a response there, and is judged on the rest
-        return (
-            not holdout.ratio(marks.ahead * np.where(marks.modelled, 1, np.nan), held.ahead, holdout.hidden)
-            > SURPRISING
-        )
+def _earned(challenger: _Challenger, incumbent: Twin, held: Marks) -> bool:
+    """Better on the held-out rows, little worse on the incumbent's own, and of one mind on what is settled."""
+    marks, holdout = challenger.marks, held.holdout
+    hidden, old = holdout.hidden, ~holdout.fresh
+    gain = marks.over(held, hidden)
+    # What it gains on the new rows may make up for a loss on the old, unless the new are just an upset, which it too
+    # finds much harder. A young incumbent's own rows flatter it.
+    upset = ratio(marks.ahead[hidden], marks.ahead[old]) > SURPRISING and incumbent.facts.get("rows", 0) >= MATURE
+    # One that no longer finds a response in some sensor need only keep up on the others.
+    needed = TOLERANCE if np.any(held.modelled & ~marks.modelled) else 1.0
     return (
-        holdout.ratio(marks.ahead, held.ahead, holdout.hidden) < 1
-        # Under feedback, the outputs to come give away the loads to come, which flatters a wrong gain. The next
-        # reading has no such outputs before it.
-        and holdout.ratio(marks.next, held.next, holdout.hidden) < TOLERANCE
-        and not holdout.ratio(marks.ahead, held.ahead, rows) > most
-        and not _reverses(challenger.twin, incumbent)
-        and holdout.answering(challenger.twin, marks)
+        gain < needed
+        and not marks.over(held, old) > (TOLERANCE if upset else max(TOLERANCE, 1 / gain))
+        and not _reverses(challenger.twin, incumbent, holdout.log[holdout.old :])
     )
 
 
-def _reverses(twin: Twin, incumbent: Twin) -> bool:
-    """Whether it contradicts a sign that is established."""
+def _reverses(twin: Twin, incumbent: Twin, fresh: Log) -> bool:
+    """Whether it contradicts an established sign, unless each half of the fresh rows establishes that by itself.
+
+    A load can make one event look like the opposite response. It does not do so again at each move of the output.
+    """
     sensors = twin.facts.get("sensors", {})
-    return any(
-        sign * sensors.get(sensor, {}).get("sources", {}).get(source, {}).get("rate", 0.0) < 0
+    turned = [
+        (sensor, source, -sign)
         for sensor, signs in incumbent.facts.get("signs", {}).items()
         for source, sign in signs.items()
+        if sign * sensors.get(sensor, {}).get("sources", {}).get(source, {}).get("rate", 0.0) < 0
+    ]
+    halves = (lags.fit(half, twin) for half in (fresh[: len(fresh) // 2], fresh[len(fresh) // 2 :]))
+    return bool(turned) and not all(
+        it and all(it.facts["signs"].get(sensor, {}).get(source) == sign for sensor, source, sign in turned)
+        for it in halves
     )
 
 
-def _after_change(whole: Holdout, incumbent: Twin, held: Marks) -> Twin | None:
+def _after_change(log: Log, incumbent: Twin) -> Twin | None:
     """A twin of the rows since the incumbent began to miss, if they show a changed device and not just a load."""
-    log = whole.log[whole.onset(incumbent, held) :]
     if len(log) < CHANGED_ROWS:
         return None
-    holdout, form = Holdout(log, 0), FORMS[incumbent.form]
-    twin = form.refit(log, incumbent, incumbent)
-    if not twin or not (like := form.refit(holdout.rest, twin, incumbent)):
+    holdout, refit = Holdout(log, 0), FORMS[incumbent.form].refit
+    twin = refit(log, incumbent, incumbent, np.zeros(len(log), np.bool_))
+    if not twin or not (like := refit(log, twin, incumbent, holdout.withheld)):
         return None
-    marks, held = holdout.mark(like), holdout.mark(incumbent)
-    better = holdout.ratio(marks.ahead, held.ahead, holdout.hidden) < 1 / SURPRISING
-    if not better or holdout.surprise(incumbent, marks) > SURPRISING or not holdout.answering(twin, marks):
+    marks = holdout.mark(like)
+    better = marks.over(holdout.mark(incumbent), holdout.hidden) < 1 / SURPRISING
+    if not better or marks.surprise(incumbent) > SURPRISING or _reverses(twin, incumbent, log):
         return None
-    return None if _reverses(twin, incumbent) else _accepted(log, _Challenger(twin, marks), float(log.time[0]))
+    # A probe that has come off or frozen is a change too, and is well explained by a gain of 0.
+    if twin.form == "lags" and not lags.answers(log, twin):
+        return None
+    return _accepted(log, _Challenger(twin, marks), float(log.time[0]))
 
 
 def _accepted(log: Log, challenger: _Challenger, since: float | None) -> Twin:
     marks = challenger.marks
-    measured = {"error": marks.holdout.free_error(marks), "usual": marks.holdout.usual(marks)}
+    measured = {"error": marks.free_error(marks.holdout.hidden), "usual": marks.usual}
     return _stamped(challenger.twin, until=float(log.time[-1]), since=since, rows=len(log), **measured)
 
 

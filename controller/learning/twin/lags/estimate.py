@@ -116,8 +116,8 @@ class Problem:
         return best
 
     def loads(self) -> Floats:
-        """The load at each row, as the slow filter finds it."""
-        return self._follow(self._slow).track.points[:, self._states - 1]
+        """The load at each scored row, as the slow filter finds it."""
+        return self._follow(self._slow).track.points[self._rows, self._states - 1]
 
     def _views(self, tune: bool) -> list[_View]:
         views = [self._tune() if tune else self._follow(self._tuned)]

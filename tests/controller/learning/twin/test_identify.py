@@ -1,0 +1,183 @@
+import json
+import math
+from functools import cache
+
+import numpy as np
+import pytest
+from support.logged import Block, follow, gain_of, history, log_of, noisy, regulate, respond, rig_with, steps
+
+from qloop.controller.learning.twin import identify as module
+from qloop.controller.learning.twin.identify import identify
+from qloop.controller.model.prediction import free_run_error
+from qloop.controller.model.twin import Twin
+from qloop.controller.store.rows import DOUBTED
+
+LATER = (500, 600, 750, 900)
+
+
+def wandering(t):
+    return (45, 55, 38, 50, 34)[t // 60 % 5]
+
+
+def steady(t):
+    return wandering(t) if t < 300 else 45
+
+
+@cache
+def established(target):
+    return identify(Block().run(400, regulate(target)), None).twin
+
+
+def after(target, **changes):
+    """What becomes of an established twin when the device changes, which it does at row 450."""
+    return history(Block(**changes).run(LATER[-1], regulate(target)), LATER, established(target))
+
+
+def test_a_few_dozen_gentle_steps_give_a_first_twin():
+    twin = identify(Block().run(50, follow(0.2 * steps(50, hold=6))), None).twin
+    assert twin.facts["sensors"]["y"]["sources"]["u"]["rate"] == pytest.approx(2.0, rel=0.3)
+
+
+def test_it_is_pure_and_the_twin_survives_json():
+    log = Block().run(120, regulate(wandering))
+    before, twin = log.data.copy(), identify(log, None).twin
+    assert identify(log, None).twin == twin
+    assert np.array_equal(log.data, before)
+    stored = Twin.from_data(json.loads(json.dumps(twin.to_data())))
+    longer = Block().run(160, regulate(wandering))
+    assert identify(longer, stored).error == identify(longer, twin).error
+
+
+@pytest.mark.parametrize("kind", ["noise", "wander", "swing", "feedback", "constant"])
+def test_a_log_with_no_response_gives_no_twin_and_says_so(kind):
+    rows = np.arange(500)
+    wander = np.cumsum(noisy(0 * rows, 1))
+    readings = {"noise": 0 * rows, "swing": 3 * np.sin(rows / 23)}.get(kind, wander)
+    readings = np.full(500, 20.0) if kind == "constant" else noisy(20 + readings)
+    outputs = {"swing": np.sin(rows / 23 + 1) > 0, "feedback": np.clip(0.5 + 0.3 * (20 - readings), 0, 1)}
+    for found in history(log_of(readings, outputs.get(kind, steps(500))), (40, 150, 500)):
+        assert found.twin is None
+        assert found.notes == ["The log shows no response of y to u."]
+
+
+def test_the_reported_error_is_that_of_a_free_run_on_other_readings():
+    def drafty(seed):
+        block = Block(load=lambda t: 3 * math.sin(t / 37 + seed) + 2 * math.sin(t / 13 - seed))
+        return block.run(600, follow(steps(600, seed)), seed)
+
+    found = identify(drafty(0), None)
+    assert found.twin.readings["y"].noise == pytest.approx(0.05, rel=0.3)
+    assert 0.5 < found.error["y"] / free_run_error(found.twin, drafty(1))["y"] < 2
+    assert f"misses y by {found.error['y']:.2g}" in found.notes[-1]
+
+
+def test_a_young_twin_gives_way_to_a_better_one():
+    found = history(Block(delay=3).run(300, regulate(wandering)), (45, 60, 100, 160, 300))
+    assert found[-1].twin.facts["rows"] >= 100
+    assert gain_of(found[-1].twin) == pytest.approx(60, rel=0.02)
+
+
+def test_a_twin_that_is_borne_out_is_kept_without_a_fit(mocker):
+    twin, log = established(wandering), Block().run(1500, regulate(wandering))
+    mocker.patch.dict(module.FORMS, clear=True)
+    for size in (500, 1500):
+        found = identify(log[:size], twin)
+        assert found.twin is twin
+        assert found.error["y"] < 0.1
+
+
+def test_a_challenger_that_is_worse_on_held_out_rows_is_refused(mocker):
+    worse = identify(Block(gain=lambda t: 55.0).run(200, regulate(wandering)), None).twin
+    mocker.patch.dict(module.FORMS, {"lags": module.Form(lambda *_: worse, lambda *_: worse)})
+    assert identify(Block().run(700, regulate(wandering)), established(wandering)).twin is established(wandering)
+
+
+@pytest.mark.parametrize("target", [steady, wandering])
+@pytest.mark.parametrize(
+    "load",
+    [
+        lambda t: -20.0 * (t > 450),
+        lambda t: -70 * math.exp(min(450 - t, 0) / 25) * (t > 450),
+        lambda t: -15.0 * (t > 450 and t // 70 % 2),
+    ],
+    ids=["draught", "cold food", "doors"],
+)
+def test_a_load_is_not_put_down_to_the_gain(target, load):
+    for found in after(target, load=load):
+        assert gain_of(found.twin) == pytest.approx(60, rel=0.08)
+        assert not found.drifted
+
+
+@pytest.mark.parametrize("target", [steady, wandering])
+@pytest.mark.parametrize(
+    "probe",
+    [
+        lambda t, true, last: true if t < 450 else last,
+        lambda t, true, last: true if t < 450 else last + (20 - last) / 8 + 0.03 * math.sin(t * t),
+        lambda t, true, last: true if t < 450 else last + (20 - last) / 150 + 0.03 * math.sin(t * t),
+    ],
+    ids=["frozen", "off", "loosening"],
+)
+def test_a_failed_probe_teaches_nothing(target, probe):
+    healthy = Block().run(300, follow(steps(300, 1)), 1)
+    for found in after(target, probe=probe):
+        assert free_run_error(found.twin, healthy)["y"] < 0.5
+        assert not found.drifted
+
+
+def test_drift_is_followed():
+    found = after(wandering, gain=lambda t: 60.0 if t < 450 else 42.0)
+    assert [it.drifted for it in found].count(True) == 1
+    assert gain_of(found[1].twin) == pytest.approx(42, rel=0.1)
+    assert gain_of(found[-1].twin) == pytest.approx(42, rel=0.03)
+
+
+def test_doubted_rows_teach_nothing():
+    log = Block(gain=lambda t: 60.0 if t < 450 else 42.0).run(750, regulate(wandering))
+    log.data[450:, 1] += DOUBTED
+    assert gain_of(identify(log, established(wandering)).twin) == pytest.approx(60, rel=0.02)
+
+
+def test_an_established_sign_turns_when_each_move_of_the_output_says_so():
+    outputs = np.r_[established_outputs(), steps(300, 2, hold=10)]
+    log = Block(gain=lambda t: 60.0 if t < 400 else -15.0).run(700, follow(outputs))
+    assert gain_of(identify(log, established(wandering)).twin) < 0
+
+
+def test_one_event_does_not_turn_an_established_sign():
+    prior = established(wandering)
+    log = Block(gain=lambda t: -15.0).run(80, lambda t, reading: float(t > 50))
+    assert gain_of(identify(log, None).twin) < 0
+    assert gain_of(identify(log, None, prior).twin) > 0
+
+
+def established_outputs():
+    return Block().run(400, regulate(wandering)).column("u")
+
+
+def test_a_prior_serves_at_once_and_counts_until_it_is_overruled():
+    prior = established(wandering)
+    log = Block(gain=lambda t: 35.0).run(250, follow(np.r_[np.zeros(20), 0.02 * steps(30, hold=6), steps(200)]))
+    first, hardly, later = history(log, (0, 45, 250), prior=prior)
+    assert first.twin.parameters == prior.parameters
+    assert hardly.twin.facts["sensors"]["y"]["time_constant"] == pytest.approx(30, rel=0.3)
+    assert gain_of(later.twin) == pytest.approx(35, rel=0.03)
+
+
+def test_a_quiet_window_does_not_undo_what_is_known():
+    def drafts(t):
+        return 2 * math.sin(t / 50) + math.sin(t / 17)
+
+    log = Block(load=drafts).run(1600, regulate(steady))
+    twin = identify(log[:400], None).twin
+    for end in (1000, 1300, 1600):
+        twin = identify(log[end - 600 : end], twin).twin
+    assert gain_of(twin) == pytest.approx(60, rel=0.15)
+
+
+def test_a_sensor_that_does_not_respond_is_named_as_an_input():
+    u, outside = steps(400), 5 + 4 * np.sin(np.arange(400) / 23)
+    y = respond(lambda y, u, out: [y + (out + 30 * u - y) / 15], [5.0], u, outside)
+    found = identify(log_of(noisy(np.c_[y, outside]), u, rig_with(("y", "outside"))), None)
+    assert found.twin.inputs == ("outside",)
+    assert found.notes[-1] == "The log shows no response of outside to u, so it is taken as a measured input."
