@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qloop.controller.learning.twin.holdout import Holdout, Marks, hide, ratio
+from qloop.controller.learning.twin.holdout import SURPRISING, Holdout, Marks, hide, ratio
 from qloop.controller.learning.twin.lags import fit as lags
 from qloop.controller.learning.twin.mechanics import fit as mechanics
 from qloop.controller.model.record import Mask
@@ -17,7 +17,6 @@ from qloop.controller.store.rows import FALSE_READING, Log
 FEWEST_ROWS = 16
 FEWEST_FRESH = 4  # rows that the incumbent was not fitted to, for a contest to mean anything
 MATURE = 300  # rows: a twin that was fitted on fewer suits them too well, and is soon bettered
-SURPRISING = 1.5  # times its usual error: a twin that misses by so much more is not borne out
 TOLERANCE = 1.15  # times the incumbent's error: about what chance does to an error measured on a hundred rows
 CHANGED_ROWS = 60  # of a changed device, that are gathered before it is fitted. The load estimate copes meanwhile
 
@@ -50,8 +49,8 @@ class _Challenger(NamedTuple):
 def identify(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Identified:
     """Rows later than the incumbent's `facts["until"]` are fresh: it was not fitted to them."""
     log = hide(log, log.doubted)
-    if prior and (incumbent is None or incumbent is prior):  # whose times are those of another run
-        incumbent = _stamped(prior, until=None, since=None, rows=0)
+    prior = prior and _foreign(prior)
+    incumbent = incumbent or prior
     facts = incumbent.facts if incumbent else {}
     since, until, rows = facts.get("since"), facts.get("until"), facts.get("rows", 0)
     if since is not None:
@@ -65,15 +64,17 @@ def identify(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Ide
         return _result(log, first and _accepted(log, first, None))
     holdout = Holdout(log, old)
     held = holdout.mark(incumbent)
-    surprised = held.surprise(incumbent) > SURPRISING
+    surprised = held.surprising(incumbent)
+    missed = log[held.onset(incumbent) :]
     if surprised or _due(rows, len(log)):
         # Where rows that the incumbent was fitted on are no longer shown, it speaks for them.
         anchor = incumbent if old < rows or since is not None else prior
         # A mechanism that is borne out is far beyond any lag network, which takes long to fail on it.
         forms = FORMS if surprised or incumbent.form == "lags" else [incumbent.form]
-        if fair := [it for it in _challengers(holdout, forms, incumbent, anchor) if _earned(it, incumbent, held)]:
+        fair = [it for it in _challengers(holdout, forms, incumbent, anchor) if _earned(it, incumbent, held)]
+        if fair := [it for it in fair if rows < MATURE or _answering(missed, it.twin, surprised, proved=False)]:
             return _result(log, _accepted(log, min(fair, key=lambda it: it.marks.loss), since))
-    if surprised and (changed := _after_change(log[held.onset(incumbent) :], incumbent)):
+    if surprised and (changed := _after_change(missed, incumbent, surprised)):
         return _result(log, changed)._replace(drifted=True)
     return _result(log, incumbent, held.free_error(holdout.fresh))
 
@@ -131,33 +132,40 @@ def _reverses(twin: Twin, incumbent: Twin, fresh: Log) -> bool:
     )
 
 
-def _after_change(log: Log, incumbent: Twin) -> Twin | None:
+def _answering(log: Log, twin: Twin, sensors: set[str], proved: bool) -> bool:
+    """A probe that has come off or frozen surprises too, and a twin with no gain would foresee it well."""
+    return twin.form != "lags" or not sensors or sensors & twin.readings.keys() <= lags.answering(log, twin, proved)
+
+
+def _after_change(log: Log, incumbent: Twin, surprising: set[str]) -> Twin | None:
     """A twin of the rows since the incumbent began to miss, if they show a changed device and not just a load."""
     if len(log) < CHANGED_ROWS:
         return None
-    holdout, refit = Holdout(log, 0), FORMS[incumbent.form].refit
-    twin = refit(log, incumbent, incumbent, np.zeros(len(log), np.bool_))
-    if not twin or not (like := refit(log, twin, incumbent, holdout.withheld)):
+    holdout, refit, former = Holdout(log, 0), FORMS[incumbent.form].refit, _foreign(incumbent)
+    twin = refit(log, incumbent, former, np.zeros(len(log), np.bool_))
+    if not twin or not (like := refit(log, twin, former, holdout.withheld)):
         return None
     marks = holdout.mark(like)
-    better = marks.over(holdout.mark(incumbent), holdout.hidden) < 1 / SURPRISING
-    if not better or marks.surprise(incumbent) > SURPRISING or _reverses(twin, incumbent, log):
-        return None
-    # A probe that has come off or frozen is a change too, and is well explained by a gain of 0.
-    if twin.form == "lags" and not lags.answers(log, twin):
-        return None
-    return _accepted(log, _Challenger(twin, marks), float(log.time[0]))
+    changed = (
+        (twin.form != "lags" or lags.differs(twin, incumbent, TOLERANCE))
+        and marks.over(holdout.mark(incumbent), holdout.hidden) < 1 / SURPRISING
+        and not marks.surprising(incumbent)
+        and not _reverses(twin, incumbent, log)
+        and _answering(log, twin, surprising, proved=True)
+    )
+    return _accepted(log, _Challenger(twin, marks), float(log.time[0])) if changed else None
 
 
 def _accepted(log: Log, challenger: _Challenger, since: float | None) -> Twin:
     marks = challenger.marks
     measured = {"error": marks.free_error(marks.holdout.hidden), "usual": marks.usual}
-    return _stamped(challenger.twin, until=float(log.time[-1]), since=since, rows=len(log), **measured)
+    stamp = {"until": float(log.time[-1]), "since": since, "rows": len(log)}
+    return replace(challenger.twin, facts={**challenger.twin.facts, **measured, **stamp})
 
 
-def _stamped(twin: Twin, **facts: object) -> Twin:
-    same = all(key in twin.facts and twin.facts[key] == value for key, value in facts.items())
-    return twin if same else replace(twin, facts={**twin.facts, **facts})
+def _foreign(twin: Twin) -> Twin:
+    """As the twin of a like device, which was fitted on no row of this log."""
+    return replace(twin, facts={**twin.facts, "until": None, "since": None, "rows": 0})
 
 
 def _result(log: Log, twin: Twin | None, error: dict[str, float] | None = None) -> Identified:

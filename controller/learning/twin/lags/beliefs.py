@@ -9,8 +9,6 @@ import numpy as np
 from qloop.controller.learning.twin.lags.node import Node
 from qloop.controller.store.rows import Floats
 
-# A like device, or this one earlier: each value is known this many times better than that of a plausible node.
-ACQUAINTED = 10.0
 # Minus twice the logarithm of the odds on a device having each optional piece: about one in eight, or one in three.
 RARE, COMMON = 4.0, 2.0
 RARITY = dict.fromkeys(("dead", "product", "floor", "ceiling", "bottom"), RARE)
@@ -73,7 +71,7 @@ def _believed(node: Node, anchor: Node | None, name: str, key: str) -> _Belief:
     if not anchor or not known or key not in known.values or key == "bias":  # surroundings change more than devices
         return _plausible(node, name, key)
     plausible = _plausible(anchor, name, key)
-    return plausible._replace(centre=known.values[key], width=plausible.width / ACQUAINTED)
+    return plausible._replace(centre=known.values[key], width=plausible.width / anchor.trust)
 
 
 def _plausible(node: Node, name: str, key: str) -> _Belief:

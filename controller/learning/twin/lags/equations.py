@@ -9,7 +9,7 @@ from qloop.controller.rig.schema import Rig
 
 FORM = "lags"
 # A dead zone or a stop passes this share. With no slope at all, neither a planner nor a filter could find its way out.
-LEAK = 0.05
+LEAK = 0.02
 WARM = 0.3  # the standard deviation of a path's lags on a device found at work, as a share of the source's range
 
 

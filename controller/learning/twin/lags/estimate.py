@@ -203,7 +203,8 @@ class Problem:
     def _size(self) -> float:
         """The states, and a half for each path and each period of dead time that needs a state."""
         node, actuators = self._node, self._evidence.rig.actuators
-        common = min((path.delay for name, path in node.paths.items() if name in actuators), default=0)
+        delays = [path.delay for name, path in node.paths.items() if name in actuators]
+        common = min((it for it in (*delays, self._evidence.soonest) if it is not None), default=0)
         late = sum(path.delay - common * (name in actuators) for name, path in node.paths.items())
         relayed = sum(name in self._evidence.modelled for name in node.paths)  # their errors add to this sensor's
         return self._states + 2 * relayed + (late + len(node.paths)) / 2

@@ -22,6 +22,7 @@ class Evidence:
     sources: dict[str, Floats]  # every other signal that varies
     finest: float  # the least noise that the sensor can have, given its resolution
     modelled: frozenset[str] = frozenset()  # the sensors that are known to respond
+    soonest: int | None = None  # the least dead time from an actuator to any other of those
     alike: float = 2.0  # rows that count as one, since no model leaves its innovations quite independent
     slow: bool = False  # whether the slow filter has a say
 

@@ -11,7 +11,7 @@ from qloop.controller.learning.twin.lags.estimate import Problem, Trial
 from qloop.controller.learning.twin.lags.evidence import Evidence
 from qloop.controller.learning.twin.lags.guess import Guesser
 from qloop.controller.learning.twin.lags.node import Node
-from qloop.controller.learning.twin.lags.response import responding
+from qloop.controller.learning.twin.lags.response import CONVINCING, lead, responding
 from qloop.controller.learning.twin.lags.search import best_start, search
 from qloop.controller.learning.twin.lags.summary import facts_of
 from qloop.controller.model.record import Mask, Record
@@ -20,6 +20,7 @@ from qloop.controller.rig.schema import Rig
 from qloop.controller.store.rows import FIRST, Log
 
 FEWEST_ROWS = 12
+LIKE, OWN = 10.0, 50.0  # trust in an anchor: its gains are then known to within 30% and 6%
 SURROUNDINGS = 0.05  # of a sensor's scale: how far its reading at rest may be, another day, from that in the log
 
 
@@ -28,7 +29,7 @@ def fit(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Twin | N
 
     A `prior` counts as evidence, until the log is better explained without it.
     """
-    evidence, starts, anchors = _evidence(log), nodes_of(incumbent), nodes_of(prior)
+    evidence, starts, anchors = _evidence(log), nodes_of(incumbent), _anchors(prior)
     guessers, trials = {name: Guesser(it) for name, it in evidence.items()}, {}
     for name, it in evidence.items():
         known = [Trial(_fitting(starts[name], it, log))] if name in starts else []
@@ -36,29 +37,48 @@ def fit(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Twin | N
             known.append(Trial(replace(_fitting(anchors[name], it, log), warm=True), anchors[name]))
         trials[name] = best_start(it, guessers[name], known)
     modelled = responding(evidence, trials)
-    nodes = {
-        name: search(replace(evidence[name], modelled=modelled), guessers[name], trials[name]) for name in modelled
-    }
+    nodes = {name: trials[name].node for name in log.rig.sensors if name in modelled}
+    for name in nodes:
+        others = (it.paths for other, it in nodes.items() if other != name)
+        delays = [path.delay for paths in others for source, path in paths.items() if source in log.rig.actuators]
+        among = replace(evidence[name], modelled=modelled, soonest=min(delays, default=None))
+        nodes[name] = search(among, guessers[name], trials[name])
     nodes = anchors | nodes  # silence does not undo what is known
     return _finished(log.rig, nodes, evidence) if nodes else None
 
 
 def refit(log: Log, twin: Twin, prior: Twin | None, withheld: Mask) -> Twin:
     """The same network with the values that suit this log, less some of its rows."""
-    evidence, nodes, anchors = _evidence(log, withheld), nodes_of(twin), nodes_of(prior)
+    evidence, nodes, anchors = _evidence(log, withheld), nodes_of(twin), _anchors(prior)
     for name in nodes.keys() & evidence.keys():
         node = _fitting(nodes[name], evidence[name], log)
         nodes[name] = Problem(replace(evidence[name], slow=node.slow), node, anchors.get(name)).solve().node
     return _finished(log.rig, nodes, evidence)
 
 
-def answers(log: Log, twin: Twin) -> bool:
-    """Whether this log alone shows every sensor that the network models to respond."""
-    evidence = _evidence(log)
-    trials = {
-        name: Problem(evidence[name], it).solve(tune=True) for name, it in nodes_of(twin).items() if name in evidence
-    }
-    return responding(evidence, trials) == twin.readings.keys()
+def answering(log: Log, twin: Twin, proved: bool) -> set[str]:
+    """The modelled sensors that follow their sources in this log: `proved` to, or else not shown to be deaf to them."""
+    evidence, found = _evidence(log), set()
+    for name, node in nodes_of(twin).items():
+        if it := evidence.get(name):
+            start = Problem(it, _fitting(node, it, log), replace(node, trust=OWN)).solve(tune=True)
+            if lead(it, start, frozenset(twin.sensors))[0] > (CONVINCING if proved else -CONVINCING):
+                found.add(name)
+    return found
+
+
+def differs(twin: Twin, other: Twin, factor: float) -> bool:
+    """Whether some gain or loss of two networks of one form differs by more than a factor. Their loads may differ."""
+    pairs = [
+        (it, other.parameters[name]) for name, it in twin.parameters.items() if name.startswith(("_gain", "_loss"))
+    ]
+    return any(not 1 / factor < ours / theirs < factor for ours, theirs in pairs)
+
+
+def _anchors(prior: Twin | None) -> dict[str, Node]:
+    """A twin of this very run, which says until when it was fitted, is trusted more than that of a like device."""
+    own = prior is not None and prior.facts.get("until") is not None
+    return {name: replace(it, trust=OWN if own else LIKE) for name, it in nodes_of(prior).items()}
 
 
 def nodes_of(twin: Twin | None) -> dict[str, Node]:

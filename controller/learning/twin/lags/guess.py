@@ -1,6 +1,6 @@
 """First guesses at a node. Given a path's lags and dead time the rest is linear, so all of those can be tried."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,12 +9,13 @@ from scipy.signal import lfilter
 
 from qloop.controller.learning.twin.lags.evidence import Evidence
 from qloop.controller.learning.twin.lags.node import Node, Part
-from qloop.controller.model.record import held
+from qloop.controller.model.record import Mask, held
 from qloop.controller.store.rows import Floats
 
 DELAYS = np.array([*range(11), 12, 14, 17, 20, 24, 28, 33, 39, 46, 54, 64])
 MEMORY = 0.9  # errors in the increments add up over about ten periods, as they would in a prediction
 MOST_PATHS = 6
+DWELLING = 0.15  # of the rows: more than a reading spends at the end of its travel unless something holds it there
 _RATES = (0.5, 0.25, 0.1, 0.04, 0.015)
 # Families of lags, the simplest first. In a ring of ω radians a period, damped by 0.2, the rates are ω / 0.4 and 0.4 ω.
 FAMILIES: tuple[list[Part], ...] = (
@@ -36,10 +37,13 @@ class _Option(NamedTuple):
 class Guesser:
     """Regresses the reading's increments on the reading and the filtered sources."""
 
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, stopped: Mask | None = None) -> None:
+        """The rows that are `stopped` are left out."""
         self._evidence, self._body = evidence, evidence.blank(evidence.sensor)
         self._y = y = held(evidence.readings) - self._body.origin
         self._usable = evidence.scored[1:] & np.isfinite(evidence.readings[:-1])
+        if stopped is not None:
+            self._usable &= ~stopped[1:]
         self._rise = self._gathered(np.diff(y))
         self._base = self._gathered(np.array([np.ones(len(y) - 1), -y[:-1]]))
         self._delays = DELAYS[len(y) // 3 >= DELAYS]
@@ -53,15 +57,32 @@ class Guesser:
         swing = 2 * np.pi * (1 + np.argmax(spectrum[1:])) / size
         if swing < 0.5:
             rate = min(5 * swing, 0.9)
-            body = node.body.having(loss=0.3, bias=0.0, lag1=rate, lag2=swing**2 / rate)
+            body = node.body.having(loss=0.5, bias=0.0, lag1=rate, lag2=swing**2 / rate)
             yield node.changed(node.sensor, replace(body, rings=True))
 
     def nodes(self) -> Iterator[Node]:
+        """Linear ones; one that swings as the readings do; and one with a stop, if they dwell at an end."""
+        evidence, linear = self._evidence, list(self._linear(FAMILIES))
+        yield from linear
+        source = next(name for name in linear[0].paths if name in evidence.rig.actuators)
+        for node in list(self.nulls())[1:]:
+            path = evidence.blank(source)
+            drive = (evidence.sources[source] - path.origin) / path.unit
+            slope = float(drive @ self._y / (drive @ drive))
+            yield node.changed(source, path.having(gain=node.body.values["loss"] * slope or evidence.finest))
+        for stop, end in zip(("floor", "ceiling"), evidence.ends, strict=True):
+            there = np.abs(evidence.readings - end) < 5 * linear[0].noise
+            if DWELLING < there.mean() < 1 - DWELLING:
+                node = next(Guesser(evidence, there)._linear(FAMILIES[1:2]))
+                body = node.body.having(**{stop: float(np.median(evidence.readings[there]))})
+                yield replace(node.changed(node.sensor, body), warm=True)
+
+    def _linear(self, families: Sequence[list[Part]]) -> Iterator[Node]:
         """For each family, the paths that forward selection finds."""
         actuators = {*self._evidence.rig.actuators}
         sensors = self._evidence.sources.keys() - actuators
         # Another sensor may be on the way from an actuator, or only share its cause: so each comes first in turn.
-        for family, firsts in (*((it, actuators) for it in FAMILIES), *([(FAMILIES[1], sensors)] * bool(sensors))):
+        for family, firsts in (*((it, actuators) for it in families), *([(FAMILIES[1], sensors)] * bool(sensors))):
             chosen: dict[str, _Option] = {}
             left = self._left(chosen)
             while len(chosen) < min(MOST_PATHS, len(self._evidence.sources)):

@@ -1,5 +1,6 @@
 """Which sensors respond to the actuators. The rest are measured inputs, such as a fan's speed or the weather."""
 
+import math
 from dataclasses import replace
 
 from qloop.controller.learning.twin.lags.estimate import Problem, Trial
@@ -21,24 +22,28 @@ def responding(evidence: dict[str, Evidence], trials: dict[str, Trial]) -> froze
     return found
 
 
-def _responds(evidence: Evidence, trial: Trial, relays: frozenset[str]) -> bool:
-    """Granger's test: whether the actuators or the relays foretell what the sensor's own past and other signals do not.
+def lead(evidence: Evidence, trial: Trial, relays: frozenset[str]) -> tuple[float, list[Problem]]:
+    """Granger's test: how much better the actuators and the relays foretell the readings than the rest does alone.
 
-    Outputs that feedback has merely worked out from the readings cannot pass it.
+    The rest is the sensor's own past and the other signals, so outputs that feedback has merely worked out from the
+    readings give no lead. Also returns the nulls, ready for the slow filter.
     """
     node, movers, evidence = trial.node, {*evidence.rig.actuators, *relays}, replace(evidence, alike=1.0)
     others = {name: path for name, path in node.paths.items() if name not in movers}
     if len(others) == len(node.paths) or not trial.errors:
-        return False
+        return -math.inf, []
     # The node itself, deaf to them, is one of the nulls: its lags may do no more than die away from their start.
     deaf = replace(evidence, sources={name: it for name, it in evidence.sources.items() if name not in movers})
     starts = [*(replace(it, parts={**it.parts, **others}) for it in Guesser(evidence).nulls()), node]
     nulls = [Problem(deaf, it).solve(tune=True) for it in starts]
-    lead = min(it.improbability for it in nulls) - Problem(evidence, node, trial.anchor).solve().improbability
-    if not CONVINCING < lead < CONVINCING + PLAIN * evidence.scored.sum():
-        return lead > CONVINCING
-    ours = Problem(replace(evidence, slow=True), node, trial.anchor).solve().errors
-    theirs = (Problem(replace(deaf, slow=True), it.node).solve().errors for it in nulls)
-    return bool(ours) and all(
-        ours[1] ** 2 - ours[0] ** 2 < UNEXPLAINED * (it[1] ** 2 - ours[0] ** 2) for it in theirs if it
-    )
+    margin = min(it.improbability for it in nulls) - Problem(evidence, node, trial.anchor).solve().improbability
+    return margin, [Problem(replace(deaf, slow=True), it.node) for it in nulls]
+
+
+def _responds(evidence: Evidence, trial: Trial, relays: frozenset[str]) -> bool:
+    margin, nulls = lead(evidence, trial, relays)
+    if not CONVINCING < margin < CONVINCING + PLAIN * evidence.scored.sum():
+        return margin > CONVINCING
+    quick, slow = Problem(replace(evidence, slow=True), trial.node, trial.anchor).solve().errors or (0.0, math.inf)
+    theirs = (error for it in nulls for error in it.solve().errors[1:])
+    return all(slow**2 - quick**2 < UNEXPLAINED * (error**2 - quick**2) for error in theirs)

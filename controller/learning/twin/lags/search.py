@@ -24,7 +24,7 @@ def best_start(evidence: Evidence, guesser: Guesser, known: list[Trial]) -> Tria
     guesses = list(guesser.nodes())
     starts = [
         *known,
-        *(Trial(replace(it, warm=warm)) for it in guesses),
+        *(Trial(replace(it, warm=warm or it.warm)) for it in guesses),
         *(Trial(replace(it, warm=not warm)) for it in guesses[1:2]),
     ]
     best = starts[0]

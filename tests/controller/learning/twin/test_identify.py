@@ -52,7 +52,7 @@ def test_it_is_pure_and_the_twin_survives_json():
 def test_a_log_with_no_response_gives_no_twin_and_says_so(kind):
     rows = np.arange(500)
     wander = np.cumsum(noisy(0 * rows, 1))
-    readings = {"noise": 0 * rows, "swing": 3 * np.sin(rows / 23)}.get(kind, wander)
+    readings = {"noise": 0 * rows, "swing": 3 * np.sin(rows / 23) + 3 * np.sin(rows / 131 + 1)}.get(kind, wander)
     readings = np.full(500, 20.0) if kind == "constant" else noisy(20 + readings)
     outputs = {"swing": np.sin(rows / 23 + 1) > 0, "feedback": np.clip(0.5 + 0.3 * (20 - readings), 0, 1)}
     for found in history(log_of(readings, outputs.get(kind, steps(500))), (40, 150, 500)):
@@ -119,10 +119,8 @@ def test_a_load_is_not_put_down_to_the_gain(target, load):
     ids=["frozen", "off", "loosening"],
 )
 def test_a_failed_probe_teaches_nothing(target, probe):
-    healthy = Block().run(300, follow(steps(300, 1)), 1)
     for found in after(target, probe=probe):
-        assert free_run_error(found.twin, healthy)["y"] < 0.5
-        assert not found.drifted
+        assert found.twin is established(target)
 
 
 def test_drift_is_followed():

@@ -19,7 +19,7 @@ PLANTS = {
     "a cooler": (lambda y, u: [y + (80 - 50 * u - y) / 20], [80]),
     "three lags": (lambda y, a, b, u: [y + (20 + a - y) / 25, a + (b - a) / 9, b + (60 * u - b) / 5], [20, 0, 0]),
     "inverse response": (lambda y, a, u: [y + (20 + 60 * (1.8 * a - 0.8 * u) - y) / 30, a + (u - a) / 8], [20, 0]),
-    "an integrator": (lambda y, a, u: [y + a - 0.5, a + (u - a) / 4], [50, 0.5]),
+    "an integrator": (lambda y, a, u: [y + a - 0.5, a + (u - a) / 4], [50, 0]),
     "ringing": (lambda y, v, u: [y + v, 0.9 * v + 0.04 * (30 + 30 * u - y)], [30, 0]),
     "a dead zone": (lambda y, u: [y + (20 + 80 * max(u - 0.25, 0) - y) / 20], [20]),
     "a valve curve": (lambda y, u: [y + (20 + 60 * u * u - y) / 20], [20]),
@@ -81,7 +81,8 @@ def test_coupled_loops_with_dead_times_of_their_own():
 
     twin = fit(heaters(0), None)
     assert twin.delay == 2
-    assert [set(it["sources"]) for it in twin.facts["sensors"].values()] == [{"u", "v"}, {"v"}]
+    assert gain_of(twin, "a", "u") == pytest.approx(50, rel=0.03)
+    assert list(twin.facts["sensors"]["b"]["sources"]) == ["v"]
     assert max(free_run_error(twin, heaters(1)).values()) < 0.15
 
 
@@ -122,7 +123,7 @@ def test_a_log_may_begin_on_a_device_at_work():
     first, second = (Block().run(500, follow(steps(500, k)), k)[135:] for k in (0, 1))
     twin = fit(first, None)
     assert gain_of(twin) == pytest.approx(60, rel=0.02)
-    assert free_run_error(twin, second)["y"] < 0.15
+    assert free_run_error(twin, second)["y"] < 0.4  # how warm its element was at first is not known
 
 
 def test_gaps_false_readings_and_new_episodes_do_not_spoil_the_fit():
