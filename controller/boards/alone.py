@@ -3,9 +3,12 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from qloop.controller.export import code, uno
-from qloop.controller.export.fit import Learned, fit
-from qloop.controller.export.program import STALLED
+from qloop.controller.boards.catalogue import board_key
+from qloop.controller.export import code
+from qloop.controller.export.fit import fit, fit_board
+from qloop.controller.export.learned import Learned
+from qloop.controller.export.needs import TARGETS
+from qloop.controller.export.step import FAULTS
 from qloop.controller.rig.schema import Rig
 from qloop.controller.store.match import differences
 from qloop.controller.store.reader import RunPath
@@ -21,8 +24,10 @@ class Aboard(NamedTuple):
     facts: dict[str, Any]
 
 
-def policy_aboard(rig: Rig, run: RunPath, micropython: bool, max_bytes: int | None, max_loss: float) -> Aboard:
-    """The policy behind the limits of `rig`. With no `max_bytes`, an Arduino is taken to be an Uno."""
+def policy_aboard(
+    rig: Rig, run: RunPath, board: str | None, micropython: bool, max_bytes: int | None, max_loss: float
+) -> Aboard:
+    """The policy behind the limits of `rig`. With no `board` or `max_bytes`, an Arduino is taken for an Uno."""
     learned = Learned.of(run)
     rig = rig.model_copy(update={"learning": learned.rig.learning, "state": learned.rig.state})  # of no more use
     if changes := list(differences(learned.rig, rig, simulated=False)):
@@ -32,26 +37,21 @@ def policy_aboard(rig: Rig, run: RunPath, micropython: bool, max_bytes: int | No
             f"{rig.name}: episode.done ends its task, and a board with no host would drive on past that; "
             "use `qloop export`, in firmware that stops there"
         )
-    room = max_bytes or MICROPYTHON_ROOM
-    aboard = replace(learned, rig=rig, alone=True)
-    if not micropython and max_bytes is None:
-        room = uno.room(aboard)
-        if (seconds := uno.needs(aboard).seconds) > rig.period:
-            raise InputError(
-                f"a step may take an Uno {seconds:.2g} s, and the period is {rig.period:g} s; "
-                "use a faster board, and give its room with --max-bytes"
-            )
+    name = board and board_key(board)
     # The loss is measured over all the setpoints that the run practised, since the sketch's may be edited.
-    practised = learned.rig.model_copy(update={"sim": rig.sim, "folder": rig.folder} if rig.sim else {})
-    packed, table = fit(replace(learned, rig=practised), room, max_loss)
+    practised = replace(
+        learned, rig=learned.rig.model_copy(update={"sim": rig.sim, "folder": rig.folder} if rig.sim else {})
+    )
+    if micropython or (name not in TARGETS and max_bytes):
+        packed, table = fit(practised, max_bytes or MICROPYTHON_ROOM, max_loss)
+    else:
+        packed, table = fit_board(practised, rig, TARGETS.get(name or "", TARGETS["uno"]), max_loss, max_bytes)
     line_seconds = CELL * (1 + len(rig.names)) * 10 / rig.device.baud
-    unset = [name for name, it in rig.setpoints.items() if it.value is None]
+    unset = [key for key, it in rig.setpoints.items() if it.value is None and not it.timetable]
+    clocked = [key for key, it in rig.setpoints.items() if it.timetable and it.timetable.kind != "elapsed"]
+    facts = {"needs": table.pop("needs", None), "table": table, "simulated": learned.simulated}
     return Aboard(
-        (code.python_module if micropython else code.c_header)(aboard, packed),
-        {
-            "logs": line_seconds < min(rig.period, 1.0) / 4,
-            "watches": STALLED in aboard.program.memory,
-            "stalled": "a sensor does not answer its actuator; the outputs stay safe until a reset",
-        },
-        {"table": table, "simulated": learned.simulated, "unset": unset},
+        (code.python_module if micropython else code.c_header)(replace(learned, rig=rig), packed, frugal=True),
+        {"logs": line_seconds < min(rig.period, 1.0) / 4, "faults": FAULTS, "clocked": clocked},
+        facts | {"unset": unset, "clocked": clocked},
     )

@@ -132,11 +132,15 @@ _SYNONYMS = {"nano": "uno", "mega2560": "mega", "micro": "leonardo", "unor4": "r
 OTHER = "other"  # a board whose pins are not checked
 
 
-def board_named(name: str, micropython: bool) -> Board | None:
+def board_key(name: str) -> str:
     key = re.sub(r"[\s_-]", "", name.lower())
-    if key == OTHER:
+    return _SYNONYMS.get(key, key)
+
+
+def board_named(name: str, micropython: bool) -> Board | None:
+    if (key := board_key(name)) == OTHER:
         return None
-    if (board := BOARDS.get(_SYNONYMS.get(key, key))) is None:
+    if (board := BOARDS.get(key)) is None:
         raise InputError(f"--board {name}: unknown board; choose from {', '.join(BOARDS)}, or {OTHER}")
     if micropython and not board.micropython:
         able = ", ".join(key for key, it in BOARDS.items() if it.micropython)

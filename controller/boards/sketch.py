@@ -30,8 +30,9 @@ def write_sketch(
     Returns the `main` file, all the `files`, and the signals with no pin, whose code is `unfinished`. With no
     `board` the firmware is for any, and `unfit` says why those that cannot carry the rig cannot.
 
-    With a run as `policy` the board needs no host. Its `table` is shrunk to fit an Uno or `max_bytes`, unless that
-    loses over `max_loss` percent, and the setpoints with no value are `unset`.
+    With a run as `policy` the board needs no host. Its `table` is shrunk to fit `board`, `max_bytes` or else an Uno,
+    unless that loses over `max_loss` percent. `needs` has its memory and time. Setpoints with no value are `unset`, and
+    those that need the time of day are `clocked`.
     """
     rig, folder = load_rig(rig), Path(folder)
     if rig.device.driver != "serial":
@@ -53,7 +54,7 @@ def write_sketch(
     if policy is not None:
         from qloop.controller.boards.alone import policy_aboard
 
-        source, more, facts = policy_aboard(rig, policy, micropython, max_bytes, max_loss)
+        source, more, facts = policy_aboard(rig, policy, board, micropython, max_bytes, max_loss)
         contents[module] = source.encode()
         text = written.render("alone.py.j2" if micropython else "alone.ino.j2", **more).encode()
     elif max_bytes is not None:

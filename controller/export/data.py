@@ -1,14 +1,18 @@
 """A policy as JSON or as numpy arrays, and a log as CSV."""
 
 import json
-from dataclasses import asdict
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, is_dataclass, replace
 from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
-from qloop.controller.export.fit import Learned
+from qloop.controller.export.learned import Learned
 from qloop.controller.policy.greedy import columns
 from qloop.controller.policy.qfunction import Table
+from qloop.controller.policy.value_table import ValueTable
 from qloop.controller.rig.actions import Actions
 from qloop.controller.safety.limits import bounds_of
 from qloop.controller.store import rows as flags
@@ -35,6 +39,8 @@ def write_json(learned: Learned, file: BinaryIO) -> None:
         raise InputError(f"the table has {entries:,} entries and JSON takes {MOST_JSON:,}; use --format npz")
     for entry, table in zip(description["tables"], tables, strict=True):
         entry |= {name: array.tolist() for name, array in _arrays(table).items()}
+    if value := learned.function.value:
+        description["value"]["values"] = _values(value).tolist()
     file.write(json.dumps(description, allow_nan=False).encode() + b"\n")
 
 
@@ -42,6 +48,8 @@ def write_npz(learned: Learned, file: BinaryIO) -> None:
     arrays: dict[str, Any] = {"policy": np.array(json.dumps(_describe(learned)))}
     for number, table in enumerate(learned.function.tables):
         arrays |= {f"{name}{number}": array for name, array in _arrays(table).items()}
+    if value := learned.function.value:
+        arrays["values"] = _values(value)
     np.savez_compressed(file, **arrays)
 
 
@@ -77,7 +85,7 @@ def _cells(column: Floats) -> list[str]:
 
 def _describe(learned: Learned) -> dict[str, Any]:
     """All of a policy but its tables' entries."""
-    rig, actions = learned.rig, Actions(learned.rig)
+    rig, actions, function = learned.rig, Actions(learned.rig), learned.function
     return {
         "format": FORMAT,
         "simulated": learned.simulated,
@@ -90,7 +98,7 @@ def _describe(learned: Learned) -> dict[str, Any]:
         "limits": [
             {"sensor": it.name, "max" if it.sign > 0 else "min": it.value, "margin": it.margin} for it in bounds_of(rig)
         ],
-        "filters": asdict(learned.function.filters),
+        "filters": asdict(function.filters),
         "tables": [
             {
                 "axes": [asdict(axis) | {"points": axis.points.tolist()} for axis in table.axes],
@@ -98,9 +106,27 @@ def _describe(learned: Learned) -> dict[str, Any]:
                 "actuators": table.actuators,
                 "columns": columns(rig, actions, table).tolist(),
             }
-            for table in learned.function.tables
+            for table in function.tables
         ],
+        "twin": function.twin and _plain(replace(function.twin, facts={"rough": function.twin.facts.get("rough", ())})),
+        "regulator": function.regulator and _plain(function.regulator),
+        "value": function.value and _plain(function.value.to_data()),
     }
+
+
+def _plain(thing: Any) -> Any:
+    """As JSON takes it: with named tuples as objects, and None for an infinity."""
+    if is_dataclass(thing) or hasattr(thing, "_asdict"):
+        return _plain(thing._asdict() if isinstance(thing, tuple) else vars(thing))  # type: ignore[attr-defined]
+    if isinstance(thing, Mapping):
+        return {key: _plain(it) for key, it in thing.items()}
+    if isinstance(thing, list | tuple):
+        return [_plain(it) for it in thing]
+    return None if isinstance(thing, float) and not math.isfinite(thing) else thing
+
+
+def _values(table: ValueTable) -> NDArray[np.float32]:
+    return table.values.reshape([ruler.nodes for ruler in table.rulers])
 
 
 def _arrays(table: Table) -> dict[str, Any]:

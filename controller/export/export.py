@@ -4,13 +4,16 @@ import os
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from qloop.controller.export import code, data, uno
+from qloop.controller.export import code, data
 from qloop.controller.export.files import replacing
-from qloop.controller.export.fit import MAX_LOSS, Learned, fit
+from qloop.controller.export.fit import MAX_LOSS, fit, fit_board
+from qloop.controller.export.learned import Learned
+from qloop.controller.export.needs import TARGETS, Survey
 from qloop.controller.store.reader import RunPath, RunReader
 from qloop.drivers.errors import InputError, QloopError, suggest
 
 SUFFIXES = {"c": ".h", "python": ".py", "json": ".json", "npz": ".npz", "csv": ".csv"}
+REPORTED = ("r4", "rp2040", "esp32")  # boards whose needs are given, besides an Uno
 
 
 def export(
@@ -25,7 +28,8 @@ def export(
 
     The tables in code are exact unless they exceed `max_bytes`. Then they are shrunk, or refused if that loses
     over `max_loss` percent in closed loop; "table" in the result has the figures. With no `max_bytes`, a C header
-    also carries tables that fit an Uno, for AVR compilers alone: see "avr", or else "avr_refused".
+    also carries a policy that fits an Uno, for AVR compilers alone: see "avr", or else "avr_refused". "needs" has a
+    header's flash, RAM and time on some boards.
     """
     path = Path(path)
     format = _format(path, format)
@@ -64,9 +68,13 @@ def _write_code(learned: Learned, file: BinaryIO, format: str, room: int | None,
     for_avr = None
     if room is None:
         try:
-            if facts["bytes"] > (room := uno.room(learned)):
-                for_avr, result["avr"] = fit(learned, room, max_loss)
+            small, avr = fit_board(learned, learned.rig, TARGETS["uno"], max_loss)
+            result["needs"] = {"uno": avr.pop("needs")}
+            if avr["loss"] or learned.function.regulator:  # which shares its estimator there
+                for_avr, result["avr"] = small, avr
         except QloopError as refusal:
             result["avr_refused"] = str(refusal)
+    survey = Survey(learned, packed, frugal=False)
+    result["needs"] = result.get("needs", {}) | {it: survey.needs(TARGETS[it])._asdict() for it in REPORTED}
     file.write(code.c_header(learned, packed, for_avr).encode())
     return result

@@ -1,10 +1,12 @@
 """Fewer points and bins, dropping first those that the policy would miss least."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+from scipy.interpolate import make_interp_spline
 
 from qloop.controller.export.packing import advantage, ordinal, size
 from qloop.controller.policy.qfunction import Axis, QFunction, Table
@@ -74,6 +76,24 @@ def thin(rig: Rig, function: QFunction, width: int, room: int, use: list[Floats]
     for (t, a), it in marks.items():
         tables[t], weights[t] = _keep(tables[t], a, it.kept, weights[t])
     return replace(function, tables=tuple(tables))
+
+
+def coarsen(function: QFunction, width: int, room: int) -> QFunction | None:
+    """The same for a table of V, by resampling whichever ruler has the most nodes."""
+    if not (table := function.value):
+        return None
+    rulers, counts = list(table.rulers), [ruler.nodes for ruler in table.rulers]
+    while size(function, width) - width * (table.values.size - math.prod(counts)) > room:
+        if max(counts) <= FEWEST:
+            return None
+        counts[counts.index(max(counts))] -= 1
+    values = table.values.reshape([ruler.nodes for ruler in rulers])
+    for d, (ruler, count) in enumerate(zip(table.rulers, counts, strict=True)):
+        stretch = (ruler.nodes - 1 + ruler.wraps) / (count - 1 + ruler.wraps)
+        closed = np.concatenate([values, values.take([0], d)], d) if ruler.wraps else values
+        values = make_interp_spline(np.arange(closed.shape[d]), closed, 1, axis=d)(np.arange(count) * stretch)
+        rulers[d] = ruler._replace(spacing=ruler.spacing * stretch, nodes=count)
+    return replace(function, value=replace(table, rulers=tuple(rulers), values=values.astype(np.float32).ravel()))
 
 
 def _thinnable(rig: Rig, function: QFunction) -> Iterator[tuple[int, int]]:

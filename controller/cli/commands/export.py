@@ -4,7 +4,7 @@ from typing import Annotated, Any
 import typer
 
 from qloop.controller.cli import options
-from qloop.controller.cli.tables import MaxBytesOption, MaxLossOption, describe_table
+from qloop.controller.cli.tables import MaxBytesOption, MaxLossOption, describe_fit, describe_needs
 
 
 def command(
@@ -28,9 +28,9 @@ def command(
 def _describe(result: dict[str, Any]) -> str:
     lines = [f"Wrote {result['file']}" + (f", with {result['rows']:,} rows." if "rows" in result else ".")]
     if "table" in result:
-        lines.append(f"The table {describe_table(result['table'])}")
+        lines.append(f"As written, {describe_fit(result['table'])}")
     if "avr" in result:
-        lines.append(f"On an AVR, to fit an Uno, it {describe_table(result['avr'])}")
+        lines.append(f"On an AVR, to fit an Uno, {describe_fit(result['avr'])}")
     if "avr_refused" in result:
         lines.append(f"It does not fit an Uno: {result['avr_refused']}.")
-    return "\n".join(lines)
+    return "\n".join([*lines, *map(describe_needs, result.get("needs", {}).values())])

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 import typer
 
 from qloop.controller.cli import options
-from qloop.controller.cli.tables import MaxBytesOption, MaxLossOption, describe_table
+from qloop.controller.cli.tables import MaxBytesOption, MaxLossOption, describe_fit, describe_needs
 
 
 def command(
@@ -56,7 +56,12 @@ def command(
 
 
 def _describe_policy(result: dict[str, Any]) -> list[str]:
-    lines = [f"The table {describe_table(result['table'])}"]
+    lines = [f"As written, {describe_fit(result['table'])}"]
+    lines += [describe_needs(result["needs"])] if result["needs"] else []
+    lines += [
+        f"{name} goes by the clock, so the outputs stay safe until YOUR CODE sets the time."
+        for name in result["clocked"]
+    ]
     lines += [
         f"{name} has no value, so the outputs stay safe: give --set setpoints.{name}.value=N, or fill in YOUR CODE."
         for name in result["unset"]

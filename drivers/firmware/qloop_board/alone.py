@@ -15,6 +15,18 @@ GRACE = 3000  # milliseconds after boot with the outputs safe and no watchdog, i
 class Alone(Responder):
     """Holds the limits as for a host, but its outputs do not expire."""
 
+    chores: "tuple[Callable[[], None], ...]" = ()
+    _tended = 0
+
+    def meanwhile(self) -> None:
+        """Do the chores and watch the limits, once in a millisecond at most. A step can be long, and calls this too."""
+        now = time.ticks_ms()
+        if now != self._tended:
+            self._tended = now
+            for chore in self.chores:
+                chore()
+            self.poll(now)
+
     def poll(self, now: int) -> None:
         if self._limits and (now - self._watched) & WRAP >= WATCH_EVERY:
             self._watched = now
@@ -34,12 +46,10 @@ def control(board: Alone, tick: "Callable[[], None]", period: float, tend: "Call
     """Call `tick` once a period for ever, skipping any that is missed. An error leaves the outputs safe."""
     try:
         warm_up(tend, GRACE)
-        feed = start_watchdog()
+        board.chores = start_watchdog(), tend
         length, left, before = round(period * 1e6), 0, time.ticks_us()
         while True:
-            feed()
-            tend()
-            board.poll(time.ticks_ms())
+            board.meanwhile()
             now = time.ticks_us()
             left, before = left - time.ticks_diff(now, before), now
             if left <= 0:

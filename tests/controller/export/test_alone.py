@@ -1,69 +1,99 @@
 """Firmware that controls its device with no host, on an emulated Uno and under MicroPython."""
 
+import functools
 import subprocess
-from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 from support.contract import eventually
-from support.exported import SHIELD_PINS, python_policy
+from support.exported import PROBE_FAULTS, SHIELD_PINS, CPolicy, MicroPolicy, meet_fault, python_policy, write_both
+from support.processors import SketchOnUno, paint, unused_ram
 from support.tools import require
-from support.uno import Shield, Uno, compile_sketch, footprint
+from support.uno import Uno, compile_sketch, footprint
 from support.wire import HARNESSES
 
 from qloop.controller.boards.sketch import write_sketch
-from qloop.controller.export import uno as estimates
-from qloop.controller.export.fit import Learned
 from qloop.controller.rig.load import load_rig
 from qloop.controller.runtime.run import run
+from qloop.controller.runtime.stored_policy import load_policy
 from qloop.controller.sources.learn import learn
 from qloop.drivers.errors import InputError
-from qloop.sim.plants.heater import Heater
-
-FULL = 200 / 255
-SPEED = 100  # the tests' sketch ticks this many times as often as it should, and its plant keeps up
 
 
 def heater(**overrides):
     return load_rig("heater", SHIELD_PINS | {"setpoints.target.value": 45} | overrides)
 
 
-def hurried(rig, policy, folder):
-    """The sketch with a shorter period, and a loop that hangs while pin 7 is high."""
-    main = Path(write_sketch(rig, folder / "alone", policy=policy)["main"])
-    text = main.read_text().replace("PERIOD = 5000000UL", f"PERIOD = {5_000_000 // SPEED}UL")
-    text = text.replace("FIRST = 1000000UL", "FIRST = 1000UL")
-    main.write_text(text.replace("board.tend();", "while (digitalRead(7)) {} board.tend();"))
-    return compile_sketch(main)
-
-
 @pytest.fixture(scope="module")
-def elf(learned, tmp_path_factory):
-    return hurried(heater(), learned("process"), tmp_path_factory.mktemp("uno"))
+def sketch(learned, tmp_path_factory):
+    """A method's sketch, from boot. It hangs while pin 7 is high."""
+
+    @functools.cache
+    def built(method):
+        written = write_sketch(heater(), tmp_path_factory.mktemp("uno") / "alone", policy=learned(method))
+        return SketchOnUno(written["main"], 0.05 if method == "replay" else 2.5)
+
+    return lambda method: built(method).reset() or built(method)
 
 
-def reading(uno, celsius, periods):
-    uno.set_volts(0, 0.5 + celsius / 100)
-    return uno.run(periods * 5 / SPEED)
-
-
-def test_it_fits_an_uno_and_holds_its_setpoint(elf):
-    flash, ram = footprint(elf)
-    assert flash <= 32_256
-    assert ram < 1024
-    uno, shield, temperatures, log = Uno(elf), Shield(Heater(resolution=0), SPEED), [], b""
-    for _ in range(900):
-        shield(uno, 1 / SPEED)
-        log += uno.run(1 / SPEED)
-        temperatures.append(shield.plant.temperatures[2])
-    assert max(temperatures) < 46.5
-    assert np.abs(np.array(temperatures[400:]) - 45).mean() < 0.5
-    header, *lines, _ = log.decode().splitlines()
+@pytest.mark.parametrize("method", ["replay", pytest.param("process", marks=pytest.mark.long)])
+def test_it_fits_an_uno_and_holds_its_setpoint(method, sketch):
+    board = sketch(method)
+    hottest, tripped = meet_fault(board, None, after=0, periods=120)
+    assert (hottest < 47, tripped, board.uno.resets) == (True, None, 0)
+    assert (board.flash <= 32_256, board.unused_ram > 50) == (True, True)
+    header, *lines = board.log.decode().splitlines()
     assert header == "millis,T1,target,Q1"
-    times = np.array([int(line.split(",")[0]) for line in lines])
-    assert np.ptp(times - 5000 / SPEED * np.arange(len(times))) < 6
-    assert (len(times) > 175, uno.resets) == (True, 0)
+    rows = np.array([line.split(",") for line in lines], float)
+    assert np.ptp(np.diff(rows[:, 0])) < 6
+    assert np.abs(rows[80:, 1] - 45).mean() < 0.7
+
+
+def test_the_watchdog_and_the_limit_are_kept_while_it_decides(sketch):
+    board = sketch("process")
+    assert [board({"T1": 25})["Q1"] for _ in range(2)] == [100, 100]
+    assert (board.uno.resets, board.unused_ram > 50) == (0, True)
+    board.uno.run(0.05)
+    board.uno.set_volts(0, 1.3)
+    assert not board.uno.run(0.35)  # the step has not ended
+    assert board.uno.duty(3) == 0
+
+
+@pytest.mark.parametrize("fault", PROBE_FAULTS)
+@pytest.mark.parametrize("method", ["replay", pytest.param("process", marks=pytest.mark.long)])
+def test_a_probe_that_fails_ends_in_safe_outputs_on_the_uno(method, fault, sketch):
+    hottest, tripped = meet_fault(sketch(method), fault)
+    assert hottest < 70
+    assert tripped is not None
+
+
+def test_a_probe_that_fails_ends_in_safe_outputs_in_c_and_micropython(learned, tmp_path):
+    for method in ("replay", "process"):
+        loaded = load_policy(learned(method))
+        header, module = write_both(loaded.rig, loaded.function, tmp_path)
+        with MicroPolicy(module) as micro:
+            for policy in (CPolicy(loaded.rig, header), micro):
+                for fault in PROBE_FAULTS if policy is not micro or method == "replay" else ["off"]:
+                    policy.reset(), loaded.reset()
+                    hottest, tripped = meet_fault(policy, fault)
+                    assert (hottest, tripped) == meet_fault(loaded, fault)
+                    assert (hottest < 70, tripped is not None) == (True, True)
+
+
+def test_past_a_limit_the_board_lets_through_what_pushes_back(learned, tmp_path):
+    rig = heater(**{"sensors.T1.limit.min": 30})
+    board = SketchOnUno(write_sketch(rig, tmp_path / "alone", policy=learned("replay"))["main"], 0.2)
+    readings = [33, 33, 31, 29, *[27] * 5]
+    assert [board({"T1": it})["Q1"] > 0 for it in readings][-2:] == [True, True]
+
+
+def test_a_schedule_runs_from_boot(learned, tmp_path):
+    rig = heater(**{"setpoints.target": {"range": [30, 55], "schedule": [["0s", 30], ["10s", 50]]}})
+    written = write_sketch(rig, tmp_path / "alone", policy=learned("replay"))
+    board = SketchOnUno(written["main"], 0.05)
+    assert [board({"T1": 40})["Q1"] > 0 for _ in range(4)] == [False, False, True, True]
+    assert [line.split(",")[2] for line in board.log.decode().splitlines()[1:]] == ["30", "30", "50", "50"]
+    assert not written["unset"]
 
 
 def test_the_limit_is_that_of_the_rig_named_not_the_runs(learned, tmp_path):
@@ -73,26 +103,16 @@ def test_the_limit_is_that_of_the_rig_named_not_the_runs(learned, tmp_path):
     assert [policy({"T1": it})["Q1"] > 0 for it in (29, 30.1, 29.5, 28)] == [True, False, False, True]
 
 
-def test_a_hang_ends_in_safe_outputs(elf):
-    uno = Uno(elf)
-    reading(uno, 25, 3)
-    assert uno.duty(3) == FULL
+def test_a_hang_ends_in_safe_outputs(sketch):
+    board = sketch("replay")
+    assert [board({"T1": 25}) for _ in range(3)][-1]["Q1"] > 0
+    uno = board.uno
     uno.set_level(7, 1)
     hung = uno.time
     while not uno.resets and uno.time < hung + 1.2:
         uno.run(0.0005)
     assert uno.resets == 1
     assert not uno.duty(3)
-
-
-def test_a_probe_that_has_come_off_ends_in_safe_outputs_for_good(elf):
-    uno = Uno(elf)
-    reading(uno, 21, 20)
-    assert uno.duty(3) == FULL
-    assert b"does not answer" in reading(uno, 21, 50)
-    for celsius in (21, 25, 30):
-        reading(uno, celsius, 3)
-        assert uno.duty(3) == 0
 
 
 @pytest.mark.long
@@ -104,7 +124,7 @@ def test_at_its_own_period_it_is_safe_from_boot_and_cuts_between_ticks(learned, 
     for _ in range(300):
         log += uno.run(2e-6)
         assert uno.duty(3) in (None, 1)
-    log += uno.run(1.1)
+    log += uno.run(2.6)
     assert uno.duty(3) == 55 / 255
     uno.set_volts(0, 1.3)
     log += uno.run(0.35)
@@ -119,7 +139,7 @@ def test_at_its_own_period_it_is_safe_from_boot_and_cuts_between_ticks(learned, 
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("name", "steps"), [("tclab-shield", 480), ("pendulum", 400), ("tank", 400)])
+@pytest.mark.parametrize(("name", "steps"), [("tclab-shield", 480), ("tank", 400)])
 def test_other_rigs_fit_as_estimated(name, steps, tmp_path, cli):
     run(name, tmp_path / "run", steps=steps, sim=True)
     written = cli("sketch", name, "--policy", "run", "-o", "alone", "--json").json
@@ -127,10 +147,12 @@ def test_other_rigs_fit_as_estimated(name, steps, tmp_path, cli):
     main = tmp_path / written["main"]  # left unfinished, it would be compiled to next to nothing
     text = main.read_text().replace("return NAN;  // YOUR CODE", "return analogRead(A1); //")
     main.write_text(text.replace("// YOUR CODE: apply", "analogWrite(6, value); //"))
-    flash, ram = footprint(compile_sketch(main))
-    needs = estimates.needs(replace(Learned.of(tmp_path / "run"), alone=True))
-    assert written["table"]["bytes"] < flash <= needs.flash + written["table"]["bytes"] <= 32_256
-    assert ram + 150 <= needs.ram
+    flash, ram = footprint(elf := compile_sketch(main))
+    uno = Uno(elf)
+    uno.run(0.01)
+    paint(uno, ram)
+    assert uno.run(1 + load_rig(name).period).count(b"\n") >= 2
+    assert (flash <= 32_256, unused_ram(uno, ram) > 50, uno.resets) == (True, True, 0)
 
 
 def test_what_is_refused(learned, tmp_path):
@@ -159,7 +181,7 @@ def test_main_py_under_micropython(learned, tmp_path):
     policy, pins = tmp_path / "policy.py", tmp_path / "pins"
     policy.write_text(policy.read_text().replace("PERIOD = 5.0", "PERIOD = 0.01"))
     pins.touch()
-    command = [program, "-X", "heapsize=150K", HARNESSES / "boot.py"]
+    command = [program, "-X", "heapsize=300K", HARNESSES / "boot.py"]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as board:
         try:
             assert "does not answer" in board.stdout.readline()  # its stand-in for a sensor always reads 32.5

@@ -3,6 +3,7 @@
 import ast
 import csv
 import json
+import re
 import subprocess
 import tracemalloc
 from dataclasses import replace
@@ -15,7 +16,11 @@ from support.tools import require
 
 from qloop.controller.export import code, data
 from qloop.controller.export.export import export
-from qloop.controller.export.fit import Learned, fit
+from qloop.controller.export.fit import fit
+from qloop.controller.export.learned import Learned
+from qloop.controller.model.twin import Reading, State
+from qloop.controller.policy.regulator import Regulator
+from qloop.controller.policy.value_table import Ruler
 from qloop.controller.rig.schema import Rig
 from qloop.controller.runtime.run import run
 from qloop.controller.runtime.stored_policy import load_policy
@@ -46,7 +51,8 @@ def test_awkward_names_stay_text_in_a_header_for_c_and_cpp_in_two_files_and_in_p
     text = 'x */ "\n#error injected\n""" \'\'\' import os \u202e coding: utf-7 ??/\\'
     table = heater().model_dump(exclude_defaults=True) | {"name": text}
     table["sensors"] |= {name: {"range": [0, 1], "unit": text} for name in ("int", "NAN", "policy", "self", "ok")}
-    policy = replace(Learned.of(learned("online")), rig=Rig.model_validate(table))
+    policy = Learned.of(learned("online"))
+    policy = replace(policy, rig=Rig.model_validate(table), function=replace(policy.function, twin=None))
     packed, _ = fit(policy, None)
     for name, source in {"policy.h": code.c_header(policy, packed), "main.c": MAIN, "other.c": OTHER}.items():
         (tmp_path / name).write_text(source, encoding="utf-8")
@@ -76,11 +82,11 @@ def test_the_python_policy_is_called_like_the_loaded_one(tmp_path):
 
 
 def test_json_and_npz_hold_the_whole_policy(learned, tmp_path):
-    function = load_policy(learned("process")).function
-    export(learned("process"), tmp_path / "policy.json")
-    export(learned("process"), tmp_path / "arrays", "npz")
+    function = load_policy(learned("replay")).function
+    export(learned("replay"), tmp_path / "policy.json")
+    export(learned("replay"), tmp_path / "arrays", "npz")
     text, arrays = json.loads((tmp_path / "policy.json").read_text()), np.load(tmp_path / "arrays", allow_pickle=False)
-    assert text["limits"] == [{"sensor": "T1", "max": 70, "margin": pytest.approx(1.4), "wait": False}]
+    assert text["limits"] == [{"sensor": "T1", "max": 70, "margin": pytest.approx(1.4)}]
     assert text["actions"][text["safe"]] == [0]
     assert text["filters"]["update"] == [list(it) for it in function.filters.update]
     assert json.loads(arrays["policy"].item())["filters"] == text["filters"]
@@ -89,6 +95,25 @@ def test_json_and_npz_hold_the_whole_policy(learned, tmp_path):
         assert [axis["points"] for axis in given["axes"]] == [axis.points.tolist() for axis in table.axes]
         assert given["q"] == arrays[f"q{number}"].tolist() == table.q.reshape(*table.shape, -1).tolist()
         assert ("allowed" in given) == (f"allowed{number}" in arrays) == (table.allowed is not None)
+
+
+@pytest.mark.parametrize("method", ["process", pytest.param("local", marks=pytest.mark.long)])
+def test_json_and_npz_describe_a_twin_policy_well_enough_to_build_it_again(method, learned, tmp_path):
+    function = load_policy(learned(method)).function
+    export(learned(method), tmp_path / "policy.json")
+    export(learned(method), tmp_path / "policy.npz")
+    text, arrays = json.loads((tmp_path / "policy.json").read_text()), np.load(tmp_path / "policy.npz")
+    twin = text["twin"]
+    assert tuple(State(**it) for it in twin["states"]) == function.twin.states
+    assert {name: Reading(**it) for name, it in twin["readings"].items()} == function.twin.readings
+    assert (twin["parameters"], twin["delay"]) == (function.twin.parameters, function.twin.delay)
+    assert Regulator.from_data(text["regulator"]) == function.regulator
+    assert json.loads(arrays["policy"].item())["twin"] == twin
+    assert (text["value"] is not None) == (method == "local")
+    if function.value:
+        assert tuple(Ruler(**it) for it in text["value"]["rulers"]) == function.value.rulers
+        assert text["value"]["values"] == arrays["values"].tolist()
+        np.testing.assert_array_equal(arrays["values"].ravel(), function.value.values)
 
 
 def test_csv_is_the_log_exactly_and_learn_reads_it_back(learned, tmp_path, mocker):
@@ -151,4 +176,7 @@ def test_what_is_refused(tmp_path):
 def test_the_command(learned, cli, tmp_path):
     done = cli("export", learned("replay"), "--format", "c", "-o", "new/policy.h")
     assert "is exact" in done.stdout
+    assert re.search(
+        r"On an Uno it takes about [\d,]+ bytes of flash and \d+ of RAM, and a step [\d.]+ ms", done.stdout
+    )
     assert "qloop_step" in (tmp_path / "new/policy.h").read_text()
