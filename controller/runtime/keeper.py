@@ -1,6 +1,5 @@
 """Keeping a run's gate supplied with a twin: the learner's if it has one, and otherwise one fitted to the log."""
 
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -38,7 +37,7 @@ class TwinKeeper:
         self._rows: deque[bytes] = deque(maxlen=KEPT)
         self._periods: deque[int] = deque(maxlen=KEPT)  # before each row
         self._count = self._fitted = 0  # rows so far, and at the last fit
-        self._grown = sys.maxsize  # the row from which there is a twin that needs first contact beside it no more
+        self._probation = YOUNG  # rows that young twins have yet to be borne out on, with first contact beside them
         self._tested = self._realtime = self._busy = False
         self._offered: Twin | None = None
         self._ready: Callable[[], None] | None = None
@@ -78,11 +77,14 @@ class TwinKeeper:
         self._rows.append(row)
         self._periods.append(periods)
         self._count += 1
-        if self._count == self._grown:
-            self._gate.end_contact()
         if self._gate.found & tick.DOUBTED:  # the twin that is checking a sensor stays until it has done
             self._tested = True
-        elif self._busy:
+            return
+        if self.twin and self._probation:
+            self._probation -= 1
+            if not self._probation:
+                self._gate.end_contact()
+        if self._busy:
             self._collect()
         elif twin := self._learner.twin:
             if twin is not self._offered:
@@ -137,8 +139,7 @@ class TwinKeeper:
             testimony.catch_up(*self._log(self._count - count))
             self._gate.trust(testimony)
             self.twin, self._busy = twin, False
-            self._grown = min(self._grown, self._count + YOUNG * is_young(twin))
-            if self._count >= self._grown:
+            if not is_young(twin):
                 self._gate.end_contact()
             self._store.put(witness=twin.to_data())
 

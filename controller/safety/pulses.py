@@ -166,8 +166,9 @@ def _judge(g: Guard, w: Witness) -> None:
             if w.checks[s].score >= DECIDES - 1:  # the others had the same pulses, if not made to their measure
                 acquit(w.checks[s])
     elif c.score <= -DECIDES or test.count >= LONGEST_ROUND:
-        if c.score <= -DECIDES:  # one that has not stirred at all needs no second round
-            test.failures += ROUNDS if c.still >= 2 * test.half * test.count and c.standing != STILL else 1
+        if c.score <= -DECIDES:  # a second round is of no use if there was drive to take away, and it never stirred
+            frozen = c.standing == DISPUTED and not test.kicks and c.still >= 2 * test.half * test.count
+            test.failures += ROUNDS if frozen else 1
         else:
             test.undecided = min(test.undecided + 1, ROUNDS)
         longest = 4 * w.pulses[test.sensor * len(g.actuators) + test.actuator].half
