@@ -18,9 +18,8 @@ MOST_LEVELS = 9  # an actuator with more has its knots at SHARES
 
 def neighbours(evidence: Evidence, guesser: Guesser, node: Node) -> Iterator[Node]:
     yield replace(node, warm=not node.warm)
-    if node.warm and not {"bend0", "bottom"} & {
-        *node.body.values
-    }:  # a straight line through a bent loss misses its resting point
+    # A straight line through a bent loss misses its resting point, and so makes a device at rest seem warm.
+    if node.warm and not {"bend0", "bottom"} & {*node.body.values}:
         yield replace(node.changed(node.sensor, _bent(node.body, loss_knots(node))), warm=False)
     lags = MOST_LAGS - ("soak" in node.body.values)  # a store counts as one
     longest = max((len(path.lags) for path in node.paths.values()), default=0)
@@ -28,7 +27,10 @@ def neighbours(evidence: Evidence, guesser: Guesser, node: Node) -> Iterator[Nod
         yield _tank(evidence, node)
         if any(path.lags for path in node.paths.values()):  # tanks come in cascades, which are best tried whole
             yield _tank(evidence, _cascade(evidence, node))
-    for body in (*_other_lags(node.body, lags - longest), *_other_bodies(evidence, node)):
+    for body in (
+        *_other_lags(node.body, lags - longest),
+        *_other_bodies(evidence, node, longest + len(node.body.lags) < lags),
+    ):
         # A body that rests against a stop is not in balance there.
         yield replace(node.changed(node.sensor, body), warm=node.warm or bool({"floor", "ceiling"} & {*body.values}))
     for source, path in node.paths.items():
@@ -129,7 +131,7 @@ def _reordered(node: Node) -> Iterator[Node]:
             yield replace(swapped, parts={node.sensor: slow, **parts}, drift=node.drift * ratio)
 
 
-def _other_bodies(evidence: Evidence, node: Node) -> Iterator[Part]:
+def _other_bodies(evidence: Evidence, node: Node, room: bool) -> Iterator[Part]:
     body = node.body
     loss = body.values["loss"]
     if "bottom" in body.values:
@@ -138,7 +140,7 @@ def _other_bodies(evidence: Evidence, node: Node) -> Iterator[Part]:
         yield body.without("bend") if "bend0" in body.values else _bent(body, loss_knots(node))
     if "soak" in body.values:
         yield body.without("soak", "fill").having(loss=min(loss + body.values["soak"] / 2, 0.9))
-    else:
+    elif room:
         yield body.having(loss=loss / 2, soak=loss * 0.7, fill=loss / 5)
     seen = evidence.readings[evidence.scored]
     for stop, end in (("floor", node.low), ("ceiling", node.high)):

@@ -28,6 +28,8 @@ def write_twin(rig: Rig, nodes: Sequence[Node], spreads: Mapping[str, float] | N
     writer.signals = {name: f"({it.expression})" for name, it in readings.items()}
     for node in nodes:
         writer.body(node)
+    # With these first, networks that differ only in their curves start and are read by the same compiled code.
+    names = sorted(writer.parameters, key=lambda name: not name.startswith(("_origin", "_per", "_lag", "_zero")))
     return Twin(
         FORM,
         tuple(rig.sensors),
@@ -35,10 +37,7 @@ def write_twin(rig: Rig, nodes: Sequence[Node], spreads: Mapping[str, float] | N
         tuple(writer.states.values()),
         readings,
         tuple(writer.terms),
-        # With these first, networks that differ only in their curves start and are read by the same compiled code.
-        dict(
-            sorted(writer.parameters.items(), key=lambda it: not it[0].startswith(("_origin", "_per", "_lag", "_zero")))
-        ),
+        {name: writer.parameters[name] for name in names},
         writer.delay,
     )
 
