@@ -141,7 +141,8 @@ def test_online_goes_on_trying_every_action_and_breaks_ties_evenly():
 
 @pytest.mark.parametrize(("method", "steps"), [("online", 40_000), ("replay", 10_000)])
 def test_the_heater_is_learned_on_bins(method, steps, tmp_path):
-    progress = run(load_rig("heater", {"learning.method": method}), tmp_path, steps=steps, sim=True)["progress"]
+    rig = load_rig("heater", {"learning.method": method, "sensors.T1.answer_within": "never"})  # the learner alone
+    progress = run(rig, tmp_path, steps=steps, sim=True)["progress"]
     errors = [stage["error"]["T1"] for stage in progress]
     assert np.mean(errors[-2:]) < min(3, 0.6 * errors[0])
 
