@@ -60,6 +60,10 @@ class Step:
     @property
     def flags(self) -> int:
         """The marks as a row holds them."""
+        if self.linked and not (  # as nearly every step is, and this takes half the time
+            self.terminal or self.truncated or self.limited or self.first or self.doubted or self.braked
+        ):
+            return LINKED
         return (
             (self.linked and LINKED)
             | (self.terminal and TERMINAL)

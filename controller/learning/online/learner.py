@@ -76,7 +76,8 @@ class OnlineLearner(BinnedLearner):
         self._scheme["endless"] = not may_end
         self._random = random.Random(seed).random
         self._masks: dict[int, int] = {}  # what each visited row of the table now allows
-        self._x, self._pending = 0, _NOTHING
+        self._outputs = self.actions.values
+        self._x, self._chosen, self._pending = 0, 0, _NOTHING
         self._step = bound(_step, self._table, self._schemes, *_NOTHING, NOWHERE, 0.0)
 
     def choose(self, values: Values, allowed: int) -> Values:
@@ -85,10 +86,12 @@ class OnlineLearner(BinnedLearner):
             self._catch_up()
             self._masks[x], self._table["allowed"][x] = allowed, self.actions.mask(allowed)
         (y, v, cost, flags), self._pending = self._pending, _NOTHING
-        return self.actions.values[self._step(self._table, self._schemes, y, v, cost, flags, x, self._random())]
+        self._chosen = self._step(self._table, self._schemes, y, v, cost, flags, x, self._random())
+        return self._outputs[self._chosen]
 
     def learn(self, step: Step, outputs: Values) -> None:
-        self._pending = (self._x, self.actions.nearest(outputs), step.cost + 0.0, step.flags)
+        action = self._chosen if outputs is self._outputs[self._chosen] else self.actions.nearest(outputs)
+        self._pending = (self._x, action, step.cost, step.flags)
 
     def freeze(self) -> QFunction:
         return self._function(self._rows(*self._visited()), self._scheme["high"] / (1 - self.discount))

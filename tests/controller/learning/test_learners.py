@@ -164,7 +164,8 @@ def test_options_that_would_do_nothing_are_refused(learning, message):
 
 @both
 def test_a_range_is_learned_as_its_even_levels_would_be(method, tmp_path):
-    listed = load_rig("tank", {"learning.method": method})
+    # First contact and test pulses would use the outputs between the levels.
+    listed = load_rig("tank", {"learning.method": method, "sensors.level.answer_within": "never"})
     table = listed.model_dump(by_alias=True, exclude_defaults=True)
     ranged = load_rig(Rig.model_validate(table | {"actuators": {"pump": {"range": [0, 100], "safe": 0}}}))
     outputs = []
