@@ -37,6 +37,8 @@ class Motion:
                 self.acceleration[:, j] = self._change(self.speed)[:, j]
         self.seen = self.position[self.linked | np.roll(self.linked, -1)]
         self.noise = np.array([self.noise_of(self.position[:, j], it.span) for j, it in enumerate(joints)])
+        sides = [(j, side) for j, joint in enumerate(joints) if not joint.turn for side in (-1, 1)]
+        self.touching = {it: self._touching(*it) for it in sides}
 
     def acting(self, delay: int, lag: float) -> Floats:
         """The mean, over each period, of outputs that arrive `delay` periods late and pass a lag of `lag` periods."""
@@ -48,7 +50,7 @@ class Motion:
             parts.append(lfilter([0.0] * delay + [1 - mean, mean - left], [1, -left], sent, axis=0))
         return np.asarray(np.concatenate(parts)[self._rows] + safe)
 
-    def touching(self, j: int, side: int) -> NDArray[np.bool_]:
+    def _touching(self, j: int, side: int) -> NDArray[np.bool_]:
         """The periods in which a joint may have met whatever lies at the furthest that it has been on one side."""
         position, joint = side * self.position[:, j], self.joints[j]
         before = np.nan_to_num(side * np.roll(self.step[:, j], 1))

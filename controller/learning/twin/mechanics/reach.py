@@ -20,8 +20,10 @@ def with_table(journeys: Journeys, in_force: QFunction | None) -> QFunction:
 
     A joint that swings may have a better way to the goal than the regulator's, which sees only what is near.
     """
+    if len(journeys.moving) > MOST_JOINTS:  # each would take a ruler of its own
+        return journeys.function
     alone = journeys.play_with(None)
-    if (alone.arrived and not journeys.swings) or len(journeys.moving) > MOST_JOINTS:  # each setpoint would take a ruler of its own
+    if alone.arrived and not journeys.swings:
         return journeys.function
     kept = in_force.value if in_force and still_fits(journeys, in_force) else None
     table = kept or solve(journeys)

@@ -51,8 +51,7 @@ class _Run:
     def __init__(self, form: Form, motion: Motion, noises: Noises) -> None:
         self.form, self.motion = form, motion
         self.estimator = make_estimator(form.rig, make_twin(form, motion, noises))
-        struck = [motion.touching(int(state[2:]), side) for state, side in form.stops if state.startswith("_q")]
-        self.jolted = np.roll(np.any([np.zeros_like(motion.linked), *struck], axis=0), 1)
+        self.jolted = np.roll(np.any([np.zeros_like(motion.linked), *motion.touching.values()], axis=0), 1)
         unsure = ~motion.linked | self.jolted
         settling = 0 if all(joint.speed for joint in form.joints) else SETTLING
         self.scored = ~np.any([np.roll(unsure, rows) for rows in range(settling + 1)], axis=0)

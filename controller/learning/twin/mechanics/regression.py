@@ -30,6 +30,8 @@ FEWEST_ROWS = 15
 MOST_EVIDENCE = 200  # rows: no sum of terms is exact, and with more each would seem worth adding
 PRICE, FACTOR_PRICE = 6.0, 3.0  # of a term, and of each factor in it: about the Bayesian criterion's log(rows)
 UNEXPLAINED = 0.7  # a fit that leaves this share of the accelerations is not of a mechanism
+BLOW = 10  # times the usual residual: a single push back that is no noise
+LEANING = 8  # periods against a stop, over which a gentler push back counts
 SWEEP = 0.5  # radians that an angle may turn in one step of the integrator
 
 
@@ -58,10 +60,8 @@ def regress(motion: Motion) -> Regression | None:
 class _Problem:
     def __init__(self, motion: Motion) -> None:
         self.motion, self.joints = motion, motion.joints
-        sides = [(j, side) for j, joint in enumerate(self.joints) if not joint.turn for side in (-1, 1)]
-        self.touching = {it: motion.touching(*it) for it in sides}
         self.capped = [motion.saturated(j) for j in range(len(self.joints))]
-        self.spoilt = np.any([*self.touching.values(), *self.capped], axis=0) | np.isnan(motion.step[:, 0])
+        self.spoilt = np.any([*motion.touching.values(), *self.capped], axis=0) | np.isnan(motion.step[:, 0])
         self.width = next((it for it in WIDTHS if self._clear(it)), 0) or self._widest()
         self.targets = self._smooth(np.where(self.spoilt[:, None], np.nan, motion.acceleration), self.width)
         # Dry friction holds a joint at rest against any small force, so that says nothing of the forces.
@@ -135,12 +135,13 @@ class _Problem:
     def stops(self, found: Regression) -> dict[tuple[str, int], float]:
         """A stop is where a joint went no further, and was pushed back harder than its forces account for."""
         form, motion, stops = found.form, self.motion, {}
-        for (j, side), touching in self.touching.items():
+        for (j, side), touching in motion.touching.items():
             weights = [form.parameters[f"_c{j}_{i}"] for i in range(len(form.terms[j]))]
             forces = self._aligned(form, self._columns(form, form.terms[j], every=True) @ weights, j)
             missed = motion.acceleration[:, j] - forces
-            doubt = 10 * np.nanmedian(np.abs(missed[~self.spoilt])) + np.nanmedian(np.abs(self.targets[:, j])) / 2
-            if (-side * missed[touching] > doubt).any():
+            back, typical = -side * missed[touching & np.isfinite(missed)], np.nanmedian(np.abs(self.targets[:, j]))
+            struck = (back > BLOW * np.nanmedian(np.abs(missed[~self.spoilt])) + typical / 2).any()
+            if struck or (len(back) >= LEANING and back.mean() > typical / 4):
                 stops[f"_q{j}", side] = side * float((side * motion.seen[:, j]).max())
         for j, joint in enumerate(self.joints):
             if joint.speed and self.capped[j].sum() > 1:
