@@ -231,7 +231,7 @@ def _linearise(e: Estimator, r: Riccati, k: int) -> None:
     n, m = len(r.places), len(r.low)
     for b in range(n + m + 1):  # each variable is nudged in turn, and last none is
         for i in range(n + m):
-            r.variables[i] = (r.path[k, i] if i < n else r.path[k + 1, i - m]) + (_nudge(r, k, i) if i == b else 0.0)
+            r.variables[i] = (r.path[k, i] if i < n else r.path[k + 1, i - m]) + (_nudge(e, r, k, i) if i == b else 0.0)
         _enter(r, k)
         for _ in range(0 if n - m <= b < n else r.lengths[k]):
             run(r.smooth, r.point, r.point)
@@ -243,20 +243,21 @@ def _linearise(e: Estimator, r: Riccati, k: int) -> None:
                 continue
             for c in range(n + m):
                 felt = a >= len(r.jacobian) - m or not n - m <= c < n  # only a change feels the outputs before
-                r.jacobian[a, c] = (r.jacobian[a, c] - outcome) / _nudge(r, k, c) if felt else 0.0
+                r.jacobian[a, c] = (r.jacobian[a, c] - outcome) / _nudge(e, r, k, c) if felt else 0.0
     for i in range(n):
         r.point[r.places[i]] = r.path[k + 1, i]
     _read(e, r, k)
 
 
 @portable
-def _nudge(r: Riccati, k: int, i: int) -> float:
-    """An output at a bound is moved far, or a dead zone or a flat valve curve there would keep it there for good."""
+def _nudge(e: Estimator, r: Riccati, k: int, i: int) -> float:
+    """An output near safe is moved far: a dead zone, or the flat foot of a valve's curve, would keep it there."""
     j = i - len(r.places)
-    if j >= 0 and r.low[j] < r.high[j]:
-        output = r.path[k + 1, i - len(r.low)]
-        if output <= r.low[j] or output >= r.high[j]:
-            return float((r.low[j] + r.high[j]) / 2 - output)
+    if j >= 0:
+        drive = r.path[k + 1, i - len(r.low)] - e.safe[j]
+        reach = (r.high[j] if drive > 0 or e.safe[j] <= r.low[j] else r.low[j]) - e.safe[j]
+        if abs(drive) < abs(reach) / 3:
+            return float(2 * reach / 3 - drive)
     return float(r.nudge[i])
 
 

@@ -15,7 +15,7 @@ from qloop.controller.rig.expression import Expression
 from qloop.controller.rig.schema import Rig
 
 
-KNEE = 0.02  # of an output's range. Smaller moves are jitter, to be smoothed; larger ones wear by the distance moved
+KNEE = 0.01  # of an output's range. Smaller moves are jitter, to be smoothed; larger ones wear by the distance moved
 
 
 def value_names(rig: Rig) -> tuple[str, ...]:

@@ -1,7 +1,6 @@
 """Designing the regulator for a twin: how far it looks, what is too small to matter, and what a move costs."""
 
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
@@ -29,7 +28,8 @@ THRIFT = 0.05  # of the blur: the error that is accepted for the sake of spendin
 WALL = 0.03  # of a sensor's range: to be this far past a limit costs as much as missing the aim by a quarter of it
 RUNGS = range(-5, 8)  # the wears to try, as powers of 4 times the one that weighs a move like its effect
 TRADE = 0.125  # halving the movement is worth a twelfth of the cost
-CLIMB = 1.1  # times the best so far: more than chance makes of a rehearsal
+ALMOST = 1.05  # times the best cost
+STICKING = 1.3  # the same while calm, for outputs with levels: wear makes them stick, with an error that lasts
 STILL = 0.01  # of an output's range in a period: less movement than this wears nothing
 
 
@@ -67,12 +67,12 @@ def design(rig: Rig, twin: Twin, cost: str, point: Floats, course: Floats) -> Re
     effect = np.abs(linear.pulse(3 * SOON)).max(axis=0)
     wear = np.maximum(slopes / np.where(blur > 0, blur, 1.0) @ effect**2, 1e-6 * grain / spans**2)
     priced = not Expression(cost).names.isdisjoint(rig.actuators)  # then the cost itself says what an output is worth
-    effort = THRIFT * (not priced) * slopes @ _gains(linear, sum(lengths)) * spans
+    discounted = linear._replace(a=linear.a * (1.0 if rig.learning.discount is None else rig.learning.discount))
+    effort = THRIFT * (not priced) * slopes @ _gains(discounted, sum(lengths)) * spans
     stiffness = max([grain, *(rise(s, ranges[s] / 4) for s in aims)]) / (WALL * ranges) ** 2
     parts = (rest, setpoints, blur, wear, effort, stiffness)
-    return _gentlest(
-        rig, twin, Regulator(cost, grain, lengths, *(tuple(part.tolist()) for part in parts)), course, least
-    )
+    regulator = Regulator(cost, grain, lengths, *(tuple(part.tolist()) for part in parts))
+    return _gentlest(rig, twin, regulator, course, least, trifle=float(slopes @ smooth.noise) / 4)
 
 
 def _stages(rig: Rig, linear: Linear) -> tuple[int, ...]:
@@ -112,25 +112,34 @@ def _gains(linear: Linear, periods: int) -> Floats:
     return np.asarray(np.minimum(np.abs(steady), np.abs(linear.pulse(periods).cumsum(axis=0)).max(axis=0)))
 
 
-def _gentlest(rig: Rig, twin: Twin, regulator: Regulator, course: Floats, least: float) -> Regulator:
-    """With the wear that best trades cost against movement in rehearsal. No period can cost less than `least`."""
-    rehearsal = Rehearsal(rig, twin, regulator, course)
+def _gentlest(rig: Rig, twin: Twin, regulator: Regulator, course: Floats, least: float, trifle: float) -> Regulator:
+    """Of the wears that control almost as well as any in rehearsal, the one that best trades cost for movement.
+
+    No period can cost less than `least`, and a difference of `trifle` is lost in the sensors' noise.
+    """
+    rehearsal, tried = Rehearsal(rig, twin, regulator, course), dict[int, Outcome]()
+
+    still = STILL * (2 if rehearsal.jumps else 1)  # following jumps takes about as much again
+    almost = np.array([ALMOST, STICKING if any(it.listed for it in rig.actuators.values()) else np.inf])
 
     def worn(rung: int) -> Regulator:
         return replace(regulator, wear=tuple(it * 4.0**rung for it in regulator.wear))
 
-    @cache
-    def outcome(rung: int) -> Outcome:
-        return rehearsal.play(Lookahead(rig, QFunction(Filters(), (), twin, worn(rung))))
+    def costs(rung: int) -> Floats:
+        return np.maximum(np.array([tried[rung].cost, tried[rung].calm]) - least, 0.0)
 
-    def badness(rung: int) -> float:
-        cost, movement = outcome(rung)
-        return float((max(cost - least, 0.0) + regulator.grain) * max(movement, STILL) ** TRADE)
+    def badness(rung: int) -> tuple[bool, float]:
+        worse = np.any((costs(rung) - trifle) / almost > np.min([costs(it) for it in tried], axis=0))
+        return bool(worse), float((costs(rung)[0] + trifle) * max(tried[rung].movement, still) ** TRADE)
 
-    tried = []
+    def attempt(rung: int) -> None:
+        tried[rung] = rehearsal.play(Lookahead(rig, QFunction(Filters(), (), twin, worn(rung))))
+
     for rung in RUNGS[1::2]:  # from the boldest, until the outputs are still or the cost has begun to climb
-        tried.append(rung)
-        if outcome(rung).movement < STILL or badness(rung) > CLIMB * min(map(badness, tried)):
+        attempt(rung)
+        if tried[rung].movement < still or badness(rung)[0]:
             break
     best = min(tried, key=badness)
-    return worn(min((best, best - 1, min(best + 1, tried[-1])), key=badness))
+    for rung in (best - 1, best + 1)[: 1 + (best < max(tried))]:
+        attempt(rung)
+    return worn(min(tried, key=badness))

@@ -18,14 +18,15 @@ from qloop.controller.store.rows import Floats
 
 ACT = 40  # periods under a load, and as many after it
 SETTLING = 30  # periods at rest before the start, for an agent's estimate to settle
-MISJUDGED = 1.15  # a fitted gain may well be this many times too high or too low
+MISJUDGED = 1.1  # a fitted gain may well be this many times too high or too low
 LATE = 0.5  # and its dead time this share of a period too short
 LOAD = 0.01  # of each output's range: a disturbance that comes, and then goes
-JUMP = 0.4  # of a setpoint's range: enough to saturate most actuators
+JUMPS = (0.4, -0.3)  # of a setpoint's range, from where it began: enough to saturate most actuators, both ways
 
 
 class Outcome(NamedTuple):
     cost: float  # of the average period
+    calm: float  # the same, before any setpoint jumps
     movement: float  # of the outputs in a period, as a share of their ranges
 
 
@@ -41,12 +42,12 @@ class Rehearsal:
         self._plant, self._cost = make_estimator(rig, twin), compiled(cost_program(rig, twin, regulator.cost))
         ranges = [(it.range if not it.schedule else None) or (0.0, 0.0) for it in rig.setpoints.values()]
         low, high = np.reshape(ranges, (-1, 2)).T
-        jump = np.clip(course[0] + JUMP * (high - low), low, high) - course[0]
+        jumps = [(np.clip(course[0] + it * (high - low), low, high) - course[0]) * (high > low) for it in JUMPS]
         horizon = sum(regulator.lengths)
-        calm = 2 * ACT + (horizon if np.ptp(course, axis=0).any() else 0)
-        # An agent invests for a horizon ahead, so the scene must last longer than that to show the return.
-        after = 2 * max(horizon, ACT) if (high > low).any() else 0
-        self._course, self._jumps = course, np.repeat([0 * jump, jump * (high > low)], [calm, after], axis=0)
+        self._course, self._calm = course, 2 * ACT + (horizon if np.ptp(course, axis=0).any() else 0)
+        lasting = max(horizon, 2 * ACT) if (high > low).any() else 0
+        self.jumps = bool(lasting)
+        self._jumps = np.repeat([0 * low, *jumps], [self._calm] + [lasting] * len(jumps), axis=0)
         self._spans = np.array([np.ptp(rig.ends(name)) or 1.0 for name in rig.actuators])
         self._loads = np.zeros((len(self._jumps), len(rig.actuators)))
         self._loads[:ACT] = LOAD * self._spans * (-1) ** np.arange(len(rig.actuators))
@@ -70,9 +71,8 @@ class Rehearsal:
             values[p : -2 * m] = self._course[min(t, len(self._course) - 1)] + self._jumps[t]
             felt[:] = agent.choose(tuple(values[:-m].tolist()), self._all)
             costs[t], moves[t] = step(plant, self._cost, values, felt, self._rest[-m:], load), values[-m:]
-        return Outcome(
-            float(np.nan_to_num(costs.mean(), nan=math.inf)), float((np.abs(moves) / self._spans).max(axis=1).mean())
-        )
+        cost, calm = np.nan_to_num([costs.mean(), costs[: self._calm].mean()], nan=math.inf).tolist()
+        return Outcome(cost, calm, float((np.abs(moves) / self._spans).max(axis=1).mean()))
 
 
 @kernel
