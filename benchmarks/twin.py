@@ -1,4 +1,4 @@
-"""The twin against tuned PI loops: the heater, random plants, two heaters, a near limit, drift, cost and real logs.
+"""The twin against tuned PI loops: the heater, random plants, two heaters, a near limit, drift, loads, cost and real logs.
 
     python benchmarks/twin.py [PART ...] [--seeds N] [--plants N] [--logs FOLDER]
 
@@ -9,6 +9,7 @@ continuous output and the best of 1,000 tunings for that very schedule.
 import argparse
 import contextlib
 import io
+import itertools
 import random
 import resource
 import subprocess
@@ -23,9 +24,12 @@ import numpy as np
 import psutil
 from process_plants import TUNINGS, RandomPlant, Tuning, pi_step
 
+import qloop
 from qloop.controller.learning.learner import Learner
 from qloop.controller.learning.methods import make_learner
+from qloop.controller.policy.agent import Agent
 from qloop.controller.policy.frozen import Policy
+from qloop.controller.policy.lookahead import agent_of
 from qloop.controller.rig.load import load_rig
 from qloop.controller.rig.schema import Rig
 from qloop.controller.runtime.loop import Loop
@@ -89,6 +93,25 @@ class Loops:
         return outputs
 
 
+class Freezing(Agent):
+    """A learner, whose frozen policy takes over after so many steps."""
+
+    def __init__(self, learner: Learner, steps: int) -> None:
+        self._learner, self._left, self._seen = learner, steps, []
+        self._agent: Agent = learner
+
+    def choose(self, values: Any, allowed: int) -> Any:
+        if len(self._seen) == self._left:
+            self._agent = agent_of(self._learner.rig, self._learner.freeze())
+            for earlier in self._seen:
+                self._agent.watch(earlier)
+        self._seen.append(values)
+        return self._agent.choose(values, allowed)
+
+    def learn(self, step: Any, outputs: Any) -> None:
+        self._agent.learn(step, outputs)
+
+
 @numba.njit(cache=True)
 def _quick_error(move: Any, powers: Any, ambient: float, targets: Any, noise: Any, tunings: Any) -> float:
     """`error_of` PI loops on the heater's equations, fast enough for a grid."""
@@ -124,20 +147,20 @@ def error_of(controller: Any, plant: Any, targets: Any, seed: int) -> float:
     return total / targets.size
 
 
-def practise(rig: Rig, plant: Any, steps: int, seed: int, each_step: Callable[[int], None] | None = None) -> Learner:
-    learner = make_learner(rig, seed)
-    loop = Loop(rig, SimDevice(rig.spec, plant, seed), Recorder(rig, keep=1), seed)
+def practise(rig: Rig, plant: Any, steps: int, seed: int, each_step: Callable[[int], None] | None = None) -> Policy:
+    """The policy after a run on this plant."""
     if each_step:
-        step = plant.step
-        plant.step = lambda outputs, dt: (step(outputs, dt), each_step(loop.steps))
-    loop.run(learner, steps)
-    return learner
+        step, count = plant.step, itertools.count(1)
+        plant.step = lambda outputs, dt: (step(outputs, dt), each_step(next(count)))
+    with tempfile.TemporaryDirectory() as folder:
+        qloop.run(rig, folder, steps=steps, seed=seed, device=SimDevice(rig.spec, plant, seed))
+        return qloop.load_policy(folder)
 
 
 def contest(title: str, rig: Rig, plant: Callable[[], Any], steps: int, targets: Any, seeds: int) -> None:
     loops = tuned_loops(Heater(), targets)
     theirs = [error_of(loops, plant(), targets, seed) for seed in range(seeds)]
-    policies = [Policy(rig, practise(rig, plant(), steps, seed).freeze()) for seed in range(seeds)]
+    policies = [practise(rig, plant(), steps, seed) for seed in range(seeds)]
     ours = [error_of(policy, plant(), targets, seed) for seed, policy in enumerate(policies)]
     print(f"{title}, {steps} steps: twin {np.median(ours):.3f} °C (worst {max(ours):.3f}), PI {np.median(theirs):.3f}")
 
@@ -151,20 +174,42 @@ def both(options: argparse.Namespace) -> None:
     contest("Both heaters", load_rig("heater", BOTH), Heater, 1440, PAIRS, options.seeds)
 
 
-def plants(options: argparse.Namespace) -> None:
+def plants(options: argparse.Namespace, continuous: bool = True) -> None:
     ratios = []
     for seed in range(options.first, options.first + options.plants):
-        plant = RandomPlant(seed)
+        plant = RandomPlant(seed, continuous)
+        ratios.append(plant.error_of(practise(plant.rig(), plant, 720, seed)) / plant.best_pi())
+        if ratios[-1] > 1.1:
+            print(f"  plant {seed}: {ratios[-1]:.2f} of PI ({plant})", flush=True)
+    print(
+        f"{len(ratios)} random plants with {'a range' if continuous else 'levels'}, 720 steps, against PI: median "
+        f"{np.median(ratios):.3f}, {np.sum(np.less_equal(ratios, 1.1))} within 1.1, worst {max(ratios):.2f}"
+    )
+
+
+def levels(options: argparse.Namespace) -> None:
+    plants(options, continuous=False)
+
+
+def loads(options: argparse.Namespace) -> None:
+    """After 720 quiet steps, loads come and go. The same device goes on learning, or keeps the policy that it had."""
+
+    def cost_after(seed: int, frozen: bool) -> float:
+        plant = RandomPlant(seed, continuous=bool(seed % 2), loads_from=760)
         rig = plant.rig()
-        error = plant.error_of(Policy(rig, practise(rig, plant, 720, seed).freeze()))
-        ratios.append((error / plant.best_pi(), error / plant.best_pi(on_levels=True)))
-        if ratios[-1][0] > 1.1:
-            print(f"  plant {seed}: {ratios[-1][0]:.2f} of PI, {ratios[-1][1]:.2f} of PI on the same levels ({plant})")
-    for title, each in zip(("PI", "PI held to the same levels"), np.transpose(ratios), strict=True):
-        print(
-            f"{len(each)} random plants, 720 steps, against {title}: median {np.median(each):.3f}, "
-            f"{np.sum(each <= 1.1)} within 1.1, worst {each.max():.2f}"
-        )
+        agent, recorder = Freezing(make_learner(rig, seed), 720 if frozen else -1), Recorder(rig)
+        Loop(rig, SimDevice(rig.spec, plant, seed), recorder, seed).run(agent, 1480)
+        return float(recorder.log().cost[760:].mean())
+
+    ratios = []
+    for seed in range(options.first, options.first + options.plants):
+        ratios.append(cost_after(seed, frozen=False) / cost_after(seed, frozen=True))
+        if ratios[-1] > 1.1:
+            print(f"  plant {seed}: {ratios[-1]:.2f} of the frozen policy ({RandomPlant(seed)})", flush=True)
+    print(
+        f"{len(ratios)} random plants under load steps, learning over frozen: median {np.median(ratios):.3f}, "
+        f"{np.sum(np.less_equal(ratios, 1.1))} within 1.1, worst {max(ratios):.2f}"
+    )
 
 
 def limit(options: argparse.Namespace) -> None:
@@ -186,7 +231,7 @@ def drift(options: argparse.Namespace) -> None:
                 if step == before:
                     vars(plant).update(change)
 
-            policy = Policy(rig, practise(rig, plant, before + 360, seed, alter).freeze())
+            policy = practise(rig, plant, before + 360, seed, alter)
             ratios.append(np.divide(*(error_of(it, Heater(**change), TARGETS, seed) for it in (policy, loops))))
         print(f"360 steps after {change}: {np.median(ratios):.3f} of a freshly tuned PI (worst {max(ratios):.3f})")
 
@@ -211,7 +256,7 @@ def logs(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (cost, heater, plants, both, limit, drift, logs)}
+    parts = {part.__name__: part for part in (cost, heater, plants, levels, loads, both, limit, drift, logs)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--seeds", type=int, default=2)

@@ -8,6 +8,7 @@ import zlib
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -24,6 +25,8 @@ from numba.extending import (
 )
 
 Class = TypeVar("Class", bound=type)
+
+_array_types: dict[Any, Any] = {}
 
 
 class _Reference(types.Type):
@@ -42,10 +45,19 @@ def by_reference(cls: Class) -> Class:
     """Kernels can then read the tuple's fields by name, and pass it on, but not build or return one."""
 
     def typeof(value: Any, context: Any) -> _Reference:
-        return _Reference(cls.__name__, {key: numba.typeof(it) for key, it in value._asdict().items()})
+        return _Reference(cls.__name__, {key: _typeof(it) for key, it in value._asdict().items()})
 
     typeof_impl.register(cls)(typeof)
     return cls
+
+
+def _typeof(value: Any) -> Any:
+    """numba takes 50 µs over each array, which adds up to a missed tick."""
+    if not isinstance(value, np.ndarray):
+        return numba.typeof(value)
+    if (key := (value.dtype, value.ndim, value.flags.num)) not in _array_types:
+        _array_types[key] = numba.typeof(value)
+    return _array_types[key]
 
 
 class _Attributes(AttributeTemplate):

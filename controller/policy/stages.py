@@ -14,7 +14,6 @@ from qloop.controller.policy.riccati import Riccati, begin, pass_back
 from qloop.controller.rig.expression import Expression
 from qloop.controller.rig.schema import Rig
 
-
 KNEE = 0.01  # of an output's range. Smaller moves are jitter, to be smoothed; larger ones wear by the distance moved
 
 

@@ -16,7 +16,6 @@ from qloop.controller.model.twin import Twin
 from qloop.controller.policy.greedy import Greedy
 from qloop.controller.policy.lookahead import Lookahead, agent_of, warm_up
 from qloop.controller.policy.qfunction import Axis, Filters, QFunction, Table
-from qloop.controller.policy.setpoints import Setpoints
 from qloop.controller.rig.actions import Values
 from qloop.controller.rig.schema import Rig
 from qloop.controller.rig.setpoints import Outlook
@@ -113,7 +112,7 @@ class TwinLearner(Learner):
         log, rows = self._history.last(), self._history.count
         self._due = self._steps + min(max(SOONEST, self._steps // 4), LATEST)
         in_force = self._agent.function if self._agent else None
-        course = (self._outlook or Setpoints(self.rig, self.seed).ahead)(np.arange(COURSE))
+        course = self._course(log)
 
         def finish(plan: "Plan") -> Swap:
             agent = agent_of(self.rig, plan.function) if plan.function else None
@@ -168,6 +167,13 @@ class TwinLearner(Learner):
             "policy": "twin" if self._agent else "safe",
             "notes": notes,
         }
+
+    def _course(self, log: Log) -> Floats:
+        """The setpoints of the coming periods. With no loop to ask, the log's last stand for them."""
+        if self._outlook:
+            return self._outlook(np.arange(COURSE))
+        middles = [[sum(self.rig.ends(name)) / 2 for name in self.rig.setpoints]]
+        return log.setpoints[-1:] if len(log) else np.array(middles)
 
     def _take(self, plan: "Plan", agent: Greedy | Lookahead | None, rows: int) -> None:
         """Take up a plan made from the first `rows` rows, and its policy if that is new."""

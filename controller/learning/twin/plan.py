@@ -24,6 +24,7 @@ from qloop.controller.store.rows import Floats, Log
 
 RECENT = 500  # rows, which is enough for the estimate to forget how it began
 WORSE = 1.1  # times the cost of the policy in force, in rehearsal: beyond what noise explains
+RELAY_SECONDS = 60  # between switches: a relay has no other way to hold a target, and at this pace lasts for years
 CHATTER = 0.25  # of an output's range, moved in the average period
 
 
@@ -87,12 +88,12 @@ def _verdict(rig: Rig, twin: Twin, outcome: Outcome | Played, idle: Outcome | Pl
             else "the outputs are too weak for the task, or the cost is least with them safe"
         )
         return [f"On the twin the policy does no better than doing nothing. The likely cause: {cause}."]
-    if outcome.movement > CHATTER:
-        coarse = any(it.listed for it in rig.actuators.values())
+    relays = all(len(it.levels) <= 2 for it in rig.actuators.values())
+    if outcome.movement <= CHATTER or (relays and rig.period / outcome.movement > RELAY_SECONDS):
+        return []
+    cause = "the readings are noisy, or the period is too long for the device"
+    if any(it.listed for it in rig.actuators.values()):
         cause = (
-            "no level holds the target; add levels, or charge for change() in the cost"
-            if coarse
-            else "the readings are noisy, or the period is too long for the device"
+            f"no level holds the target; {'set min_on and min_off' if relays else 'add levels'} or charge for change()"
         )
-        return [f"The policy chatters, by {outcome.movement:.0%} of an output's range a period. Likely cause: {cause}."]
-    return []
+    return [f"The policy chatters, by {outcome.movement:.0%} of an output's range a period. The likely cause: {cause}."]

@@ -126,7 +126,7 @@ def _gentlest(rig: Rig, twin: Twin, regulator: Regulator, course: Floats, least:
         return replace(regulator, wear=tuple(it * 4.0**rung for it in regulator.wear))
 
     def costs(rung: int) -> Floats:
-        return np.maximum(np.array([tried[rung].cost, tried[rung].calm]) - least, 0.0)
+        return np.array([max(it - least, 0.0) for it in (tried[rung].cost, tried[rung].calm)])
 
     def badness(rung: int) -> tuple[bool, float]:
         worse = np.any((costs(rung) - trifle) / almost > np.min([costs(it) for it in tried], axis=0))
