@@ -100,7 +100,7 @@ class RigEnv(gymnasium.Env[Any, Any]):
         if self._loop is None or not self._running:
             raise gymnasium.error.ResetNeeded("no episode is under way; call reset() first")
         with self._ending_safe(self._loop) as loop:
-            before = loop.step.values[len(self._names) :]
+            before = loop.gate.outputs
             outputs = loop.drive(self._wanted(action))
             applied = np.array(outputs, np.float32) if self._continuous else self._actions.nearest(outputs)
             self._sense(loop)
@@ -157,8 +157,7 @@ class RigEnv(gymnasium.Env[Any, Any]):
                 loop.release()
             else:
                 loop.drive(loop.gate.outputs)
-        # Past a limit, outputs that push further out go safe now, and not whenever the agent next calls.
-        if loop.step.limited and (held := loop.gate.outputs) != loop.gate.admit(held):
+        if loop.step.limited:  # go safe now, and not whenever the agent next calls
             with suppress(Glitch):
                 loop.device.act(self._actions.outputs[self._actions.safe])
 

@@ -143,8 +143,8 @@ class Guardian:
         self._live = False
 
     def _switch_off(self, device: Device) -> None:
+        device.halt()  # first, or a pulse that is held for min_on would be commanded once more
         device.act(self._spec.safe)
-        device.halt()
 
     def _wind_up(self) -> None:
         self._serving = False

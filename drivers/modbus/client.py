@@ -10,7 +10,7 @@ try:
     from pymodbus import FramerType
     from pymodbus.client.base import ModbusBaseSyncClient
     from pymodbus.exceptions import ModbusException as ModbusException
-    from pymodbus.framer import FramerRTU
+    from pymodbus.framer import FramerRTU  # type: ignore[attr-defined]
     from pymodbus.transport import CommParams
 except ImportError:
     raise InputError('the modbus driver needs pymodbus: pip install "qloop[modbus]"') from None

@@ -77,7 +77,7 @@ def agrees(printed: str, value: float) -> bool:
         return False
     shown = Decimal(printed)
     error, last_digit = abs(shown - Decimal(repr(value))), Decimal(f"1e{shown.as_tuple().exponent}")
-    return error < min(last_digit, 1) or error < 1e-5 * abs(value)
+    return error < min(last_digit, Decimal(1)) or error < 1e-5 * abs(value)
 
 
 class Command:

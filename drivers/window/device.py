@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from qloop.drivers.device import TASK, Device
-from qloop.drivers.errors import Glitch, InputError, QloopError
+from qloop.drivers.errors import Glitch, InputError
 from qloop.drivers.spec import ActuatorSpec, DeviceSpec
 from qloop.drivers.window.pulses import Pulses, switch_ends
 
@@ -26,7 +26,7 @@ class WindowedDevice(Device):
         self._origin = self.clock.now()
         self._wanted = self._sent = self._safe
         self._sure = True  # that the device holds what was last sent
-        self._unreported: QloopError | None = None  # met between the controller's calls
+        self._unreported: Exception | None = None  # met between the controller's calls
 
     @property
     def live(self) -> bool:
@@ -39,15 +39,15 @@ class WindowedDevice(Device):
             return math.inf
         try:
             self._switch()
-        except QloopError as error:
+        except Exception as error:
             self.abort(error)
         return self._pulses.quiet() / 1000
 
-    def abort(self, cause: QloopError) -> None:
+    def abort(self, cause: Exception) -> None:
         """Go safe between the controller's calls, the next of which raises the cause."""
         self._unreported = self._unreported or cause
         self._stop()
-        with contextlib.suppress(QloopError):
+        with contextlib.suppress(Exception):
             self._switch(always=True)
 
     def reset(self) -> None:

@@ -61,13 +61,14 @@ def test_the_least_times_count_from_when_a_slow_device_has_switched():
     assert lengths[1::2].sum() / 600 == pytest.approx(0.2, abs=0.01)
 
 
-def test_an_edge_that_is_not_confirmed_ends_the_pulses_and_spoils_the_step():
-    relay = Relay([0, Glitch("no reply")])
+@pytest.mark.parametrize("error", [Glitch, OSError])
+def test_an_edge_that_is_not_confirmed_ends_the_pulses_and_is_reported(error):
+    relay = Relay([0, error("no reply")])
     device = WindowedDevice(relay, rig_with(window=2, min_on=1).spec)
     device.act({"Q1": 50.0})
     relay.follow(device, 10)
     assert [value for _, value in relay.edges] == [0, 100, 0] and not device.live
-    with pytest.raises(Glitch, match="no reply"):
+    with pytest.raises(error, match="no reply"):
         device.observe()
     assert device.observe() == {"T1": 30}
 
