@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from qloop.controller.boards.catalogue import board_key
+from qloop.controller.boards.catalogue import OTHER, board_key
 from qloop.controller.export import code
 from qloop.controller.export.fit import fit, fit_board
 from qloop.controller.export.learned import Learned
-from qloop.controller.export.needs import TARGETS
+from qloop.controller.export.needs import MICROPYTHON, TARGETS
 from qloop.controller.export.step import FAULTS
 from qloop.controller.rig.schema import Rig
 from qloop.controller.store.match import differences
@@ -42,14 +42,17 @@ def policy_aboard(
     practised = replace(
         learned, rig=learned.rig.model_copy(update={"sim": rig.sim, "folder": rig.folder} if rig.sim else {})
     )
-    if micropython or (name not in TARGETS and max_bytes):
-        packed, table = fit(practised, max_bytes or MICROPYTHON_ROOM, max_loss)
+    room = max_bytes or (MICROPYTHON_ROOM if micropython else None)
+    if name == OTHER or (max_bytes and not (name or micropython)):
+        packed, table = fit(practised, room, max_loss)
     else:
-        packed, table = fit_board(practised, rig, TARGETS.get(name or "", TARGETS["uno"]), max_loss, max_bytes)
+        target = MICROPYTHON if micropython else TARGETS[name or "uno"]
+        packed, table = fit_board(practised, rig, target, max_loss, room)
     line_seconds = CELL * (1 + len(rig.names)) * 10 / rig.device.baud
     unset = [key for key, it in rig.setpoints.items() if it.value is None and not it.timetable]
     clocked = [key for key, it in rig.setpoints.items() if it.timetable and it.timetable.kind != "elapsed"]
-    facts = {"needs": table.pop("needs", None), "table": table, "simulated": learned.simulated}
+    needs = table.pop("needs", None)
+    facts = {"needs": None if micropython else needs, "table": table, "simulated": learned.simulated}
     return Aboard(
         (code.python_module if micropython else code.c_header)(replace(learned, rig=rig), packed, frugal=True),
         {"logs": line_seconds < min(rig.period, 1.0) / 4, "faults": FAULTS, "clocked": clocked},

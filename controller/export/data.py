@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from qloop.controller.export.learned import Learned
 from qloop.controller.policy.greedy import columns
-from qloop.controller.policy.qfunction import Table
+from qloop.controller.policy.qfunction import Axis, Table
 from qloop.controller.policy.value_table import ValueTable
 from qloop.controller.rig.actions import Actions
 from qloop.controller.safety.limits import bounds_of
@@ -20,7 +20,6 @@ from qloop.controller.store.reader import RunReader
 from qloop.controller.store.rows import Floats, Log
 from qloop.drivers.errors import InputError
 
-FORMAT = 1
 MOST_JSON = 5_000_000  # entries
 CELLS_AT_ONCE = 400_000
 FLAGS = {
@@ -34,7 +33,7 @@ FLAGS = {
 
 
 def write_json(learned: Learned, file: BinaryIO) -> None:
-    tables, description = learned.function.tables, _describe(learned)
+    tables, description = _tables(learned), _describe(learned)
     if (entries := sum(table.q.size for table in tables)) > MOST_JSON:
         raise InputError(f"the table has {entries:,} entries and JSON takes {MOST_JSON:,}; use --format npz")
     for entry, table in zip(description["tables"], tables, strict=True):
@@ -46,7 +45,7 @@ def write_json(learned: Learned, file: BinaryIO) -> None:
 
 def write_npz(learned: Learned, file: BinaryIO) -> None:
     arrays: dict[str, Any] = {"policy": np.array(json.dumps(_describe(learned)))}
-    for number, table in enumerate(learned.function.tables):
+    for number, table in enumerate(_tables(learned)):
         arrays |= {f"{name}{number}": array for name, array in _arrays(table).items()}
     if value := learned.function.value:
         arrays["values"] = _values(value)
@@ -87,7 +86,7 @@ def _describe(learned: Learned) -> dict[str, Any]:
     """All of a policy but its tables' entries."""
     rig, actions, function = learned.rig, Actions(learned.rig), learned.function
     return {
-        "format": FORMAT,
+        "format": 2 if function.regulator else 1,
         "simulated": learned.simulated,
         "steps": learned.steps,
         "rig": rig.model_dump(mode="json", exclude={"folder", "device", "sim"}, exclude_defaults=True),
@@ -106,12 +105,19 @@ def _describe(learned: Learned) -> dict[str, Any]:
                 "actuators": table.actuators,
                 "columns": columns(rig, actions, table).tolist(),
             }
-            for table in function.tables
+            for table in _tables(learned)
         ],
         "twin": function.twin and _plain(replace(function.twin, facts={"rough": function.twin.facts.get("rough", ())})),
         "regulator": function.regulator and _plain(function.regulator),
         "value": function.value and _plain(function.value.to_data()),
     }
+
+
+def _tables(learned: Learned) -> tuple[Table, ...]:
+    """A policy with no corrections has a table of one cell that says so."""
+    rig = learned.rig
+    anywhere = Axis(rig.names[0], rig.names[0], np.zeros(0))
+    return learned.function.tables or (Table((anywhere,), tuple(rig.actuators), np.zeros((1, Actions(rig).count))),)
 
 
 def _plain(thing: Any) -> Any:

@@ -80,7 +80,7 @@ def _first_to_fit(
         elif (needs := survey.needs(target)).seconds > BUSY * rig.period:
             refusal = InputError(
                 f"a step may take {target.title} {needs.seconds:.2g} s, and the period is {rig.period:g} s; "
-                "name a faster board with --board"
+                + target.faster
             )
         else:
             rooms = room or math.inf, target.flash - code, AVR_ARRAY if target.processor is AVR else math.inf

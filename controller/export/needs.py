@@ -60,6 +60,7 @@ class Target(NamedTuple):
     hertz: float
     flash: int
     ram: int
+    faster: str = "name a faster board with --board"
 
 
 TARGETS = {
@@ -73,6 +74,15 @@ TARGETS = {
     "esp32": Target("an ESP32", CORTEX_M4F, 240e6 / 2, 1_310_720 - 350_000, 100_000),
     "esp8266": Target("an ESP8266", CORTEX_M0, 80e6, 45_000, 10_000),
 }
+# Only its speed is held against a policy, at 4 µs for any operation: an assumption, since none could be timed.
+MICROPYTHON = Target(
+    "a MicroPython board",
+    Processor(_THUMB, dict.fromkeys(_THUMB, 1), 0, 0, 10, 4),
+    250_000,
+    2**31,
+    2**31,
+    "write an Arduino sketch, or give --board other if yours is faster",
+)
 
 
 class Needs(NamedTuple):
