@@ -1,4 +1,4 @@
-"""The twin against tuned PI loops: the heater, random plants, two heaters, a near limit, drift, loads, cost and real logs.
+"""The twin against tuned PI loops: the heater, random plants, loads, two heaters, a limit, drift, cost and real logs.
 
     python benchmarks/twin.py [PART ...] [--seeds N] [--plants N] [--logs FOLDER]
 
