@@ -63,7 +63,7 @@ class Beliefs:
         distances = x @ self._mixing
         plain = self._centres + self.widths * np.sinh(distances, out=distances, where=self._bend)
         positive = np.exp(np.minimum(np.maximum(plain, -REACH), REACH))
-        return np.where(self._plain, plain, positive / (1 + self._logit * positive))
+        return np.asarray(np.where(self._plain, plain, positive / (1 + self._logit * positive)))
 
 
 def _believed(node: Node, anchor: Node | None, name: str, key: str) -> _Belief:

@@ -10,6 +10,7 @@ from qloop.controller.rig.schema import Rig
 FORM = "lags"
 # A dead zone or a stop passes this share. With no slope at all, neither a planner nor a filter could find its way out.
 LEAK = 0.02
+BRISK = 20.0  # periods: a lag within this soon forgets how it began
 WARM = 0.3  # the standard deviation of a path's lags on a device found at work, as a share of the source's range
 
 
@@ -108,7 +109,10 @@ class _Writer:
         if "dead" in part.values:
             drive = self._term(f"{drive} - {1 - LEAK} * max(min({drive}, _dead{tag}), -_dead{tag})")
         start = f"({source} - _origin{tag}) * _per{tag}"
-        out = self._lags(tag, part, drive, State("", start, "", 1.0, WARM * node.warm, 0.0))
+        # In a fit, a slow lag that could begin anywhere would serve as a free trend, which no free run would have.
+        brisk = 1.0 if self.spreads else min(BRISK * part.values.get("lag1", 1.0), 1.0)
+        spread = WARM * brisk * (node.warm and source in self.rig.actuators)
+        out = self._lags(tag, part, drive, State("", start, "", 1.0, spread, 0.0))
         if "product" not in part.values:
             return f"_gain{tag} * ({out})"
         self._declare(tag, part, pivot=part.pivot)

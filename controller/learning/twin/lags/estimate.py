@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import leastsq
 
 from qloop.controller.kernels.jit import kernel
@@ -72,6 +73,7 @@ class Problem:
 
     def __init__(self, evidence: Evidence, node: Node, anchor: Node | None = None) -> None:
         rig, record = evidence.rig, evidence.record
+        node = replace(node, warm=False) if evidence.rested else node
         self._evidence, self._node, self._anchor = evidence, node, anchor
         # Dead times shift the log, so that trying another compiles nothing and adds no state.
         signals = np.hstack([record.readings, record.outputs])
@@ -117,7 +119,7 @@ class Problem:
 
     def loads(self) -> Floats:
         """The load at each scored row, as the slow filter finds it."""
-        return self._follow(self._slow).track.points[self._rows, self._states - 1]
+        return self._follow(self._slow).track.points[:, self._states - 1][self._rows]
 
     def _views(self, tune: bool) -> list[_View]:
         views = [self._tune() if tune else self._follow(self._tuned)]
@@ -159,7 +161,8 @@ class Problem:
         e, record, size = self._estimator, self._record, len(self._x)
         log = e.turn, record.readings, record.first, self._rows, self._column
         filters = [(it.track.points, it.track.gains, it.weights) for it in views]
-        steps, jacobians = np.vstack([np.zeros(size), NUDGE * np.eye(size)]), []
+        steps = np.vstack([np.zeros(size), NUDGE * np.eye(size)])
+        jacobians: list[Floats] = []
 
         def residuals(moves: Floats) -> Floats:
             table = np.repeat(e.step.parameters[None], len(moves), axis=0)
@@ -245,7 +248,7 @@ def _innovations(
     turn: Floats,
     readings: Floats,
     first: Mask,
-    rows: Floats,
+    rows: NDArray[np.intp],
     sensor: int,
     points: Floats,
     gains: Floats,

@@ -21,6 +21,7 @@ class Evidence:
     scored: Mask  # the rows whose reading can be predicted
     sources: dict[str, Floats]  # every other signal that varies
     finest: float  # the least noise that the sensor can have, given its resolution
+    rested: bool = False  # a step test that begins with its step, which can only be read as having begun at rest
     modelled: frozenset[str] = frozenset()  # the sensors that are known to respond
     soonest: int | None = None  # the least dead time from an actuator to any other of those
     alike: float = 2.0  # rows that count as one, since no model leaves its innovations quite independent

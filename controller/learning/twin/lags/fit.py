@@ -91,8 +91,9 @@ def _evidence(log: Log, withheld: Mask | None = None) -> dict[str, Evidence]:
     if len(log) < FEWEST_ROWS:
         return {}
     rig, record, found = log.rig, Record.of(log), {}
+    rested = bool(log.marked(FIRST)[0] and not np.ptp(log.outputs, axis=0).any())
     for name in (name for name, sensor in rig.sensors.items() if not sensor.discrete):
-        it = Evidence.of(rig, record, name)
+        it = replace(Evidence.of(rig, record, name), rested=rested)
         if withheld is not None:
             it.scored[record.rows[withheld]] = False
         if it.scored.sum() >= FEWEST_ROWS and it.ends[0] < it.ends[1] and it.sources.keys() & rig.actuators.keys():

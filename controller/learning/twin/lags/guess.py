@@ -156,7 +156,7 @@ class Guesser:
             loss = float(np.clip(weights[1], 1e-3, 0.9))
             rest = np.linalg.lstsq(np.delete(columns, 1, 1), self._rise - loss * columns[:, 1], rcond=1e-8)[0]
             weights = np.insert(rest, 1, loss)
-        return weights, self._rise - columns @ weights
+        return np.asarray(weights, np.float64), self._rise - columns @ weights
 
     def _left(self, options: dict[str, _Option]) -> float:
         return float(np.sum(self._solve(options)[1] ** 2))

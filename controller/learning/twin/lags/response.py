@@ -11,7 +11,8 @@ from qloop.controller.learning.twin.lags.guess import Guesser
 CONVINCING = 12.0
 # In a long log, a chance likeness can be that convincing. So it must also lower the innovations by a fifth, which is
 # this much for each row, or else leave only UNEXPLAINED of the slow variance that the nulls leave.
-PLAIN, UNEXPLAINED = 0.4, 0.2
+PLAIN, UNEXPLAINED = 0.4, 0.5
+SLOW_EVENTS = 8  # independent errors, at least, that the slow filter adds to the evidence
 
 
 def responding(evidence: dict[str, Evidence], trials: dict[str, Trial]) -> frozenset[str]:
@@ -42,8 +43,9 @@ def lead(evidence: Evidence, trial: Trial, relays: frozenset[str]) -> tuple[floa
 
 def _responds(evidence: Evidence, trial: Trial, relays: frozenset[str]) -> bool:
     margin, nulls = lead(evidence, trial, relays)
-    if not CONVINCING < margin < CONVINCING + PLAIN * evidence.scored.sum():
-        return margin > CONVINCING
-    quick, slow = Problem(replace(evidence, slow=True), trial.node, trial.anchor).solve().errors or (0.0, math.inf)
-    theirs = (error for it in nulls for error in it.solve().errors[1:])
-    return all(slow**2 - quick**2 < UNEXPLAINED * (error**2 - quick**2) for error in theirs)
+    if not 0 < margin < CONVINCING + PLAIN * evidence.scored.sum():
+        return margin > 0
+    quick, ours = Problem(replace(evidence, slow=True), trial.node, trial.anchor).solve().errors or (0.0, math.inf)
+    theirs = min((error for it in nulls for error in it.solve().errors[1:]), default=0.0)
+    explains = ours**2 - quick**2 < UNEXPLAINED * (theirs**2 - quick**2)
+    return explains and margin + 2 * SLOW_EVENTS * math.log(theirs / ours) > CONVINCING

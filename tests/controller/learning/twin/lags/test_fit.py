@@ -145,3 +145,15 @@ def test_a_free_run_uses_the_first_reading_and_no_other():
     blind = Log(warmer.rig, warmer.data.copy())
     blind.readings[1:] = 33
     assert free_run(twin, blind) == pytest.approx(free_run(twin, warmer))
+
+
+def test_a_step_test_may_begin_with_its_step():
+    assert gain_of(fit(Block().run(200, lambda t, reading: 0.5), None)) == pytest.approx(60, rel=0.02)
+
+
+def test_slow_effects_are_learned_though_the_form_is_not_quite_right():
+    def move(y, z, u):  # a gain that the second state bends, which no piece of the network can do
+        return [y + (20 + 60 * z / (0.7 + 0.5 * z) - y) / 25, z + (u - z) / 15]
+
+    first, second = (log_of(noisy(respond(move, [20, 0], steps(800, k)), k, 0.003), steps(800, k)) for k in (1, 2))
+    assert free_run_error(fit(first, None), second)["y"] < 0.6
