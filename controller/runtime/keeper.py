@@ -12,6 +12,7 @@ from qloop.controller.learning.learner import Learner
 from qloop.controller.learning.twin.planner import Planner
 from qloop.controller.model.twin import Twin
 from qloop.controller.safety import tick
+from qloop.controller.safety.first_contact import FirstContact
 from qloop.controller.safety.gate import Gate
 from qloop.controller.safety.recall import TELEPORTED, Testimony
 from qloop.controller.safety.witness import YOUNG, is_young, watched_sensors
@@ -185,4 +186,4 @@ class TwinKeeper:
             if first:
                 gate.contact.restart()
             if not false and gate.contact.inspect(values[:sensors], tuple(values[-len(self._rig.actuators) :])):
-                gate.ration()  # it tripped there, and the trip has been cleared
+                gate.contact = FirstContact(self._rig)  # it tripped there, and the trip has been cleared

@@ -39,9 +39,10 @@ def await_ready(
                 continue
             readings = tuple(shown[name] for name in rig.sensors)
             believed = gate.inspect(readings, setpoints)
-            if gate.trip:
+            began_outside = gate.limited and gate.contact  # waiting may never cure that, and the episode can
+            if gate.trip and not began_outside:
                 raise SafetyTrip(gate.trip)
-            yield gate.readings if believed and not gate.limited else None
+            yield gate.readings if believed and (began_outside or not gate.limited) else None
 
     if episode.ask and not device.simulated:
         question = Question(episode.ask)

@@ -35,7 +35,7 @@ class Gate:
         self._listed = not any(it.range for it in rig.actuators.values())
         self._witness: Witness | None = None
         self._examine: Any = None
-        self._offered = -1
+        self._offered, self._finding_way = -1, False
         self.contact: FirstContact | None = None  # rations drive until there is a twin
         self.readings: Values = ()  # the last, as an agent should see them
         self.allowed = self._only_safe
@@ -50,23 +50,31 @@ class Gate:
     def inspect(self, readings: Values, setpoints: Values, offered: int = -1) -> bool:
         """Whether the readings are to be believed. Sets `allowed` to a part of the actions `offered`, never empty."""
         if self._resting and math.isfinite(sum(readings, sum(setpoints) if self._frozen else 0.0)):
-            self.readings, self.allowed = readings, self._actions.all & offered or self._only_safe
-            return True
+            for index, sign, value in self._limits:
+                if sign * (readings[index] - value) > 0:
+                    break
+            else:
+                self.readings, self.allowed = readings, self._actions.all & offered or self._only_safe
+                return True
         self._wake()
         guard, witness, values = self.guard, self._witness, self.guard.values
         values[: self._last] = readings + setpoints + self.outputs
         found = self._inspect(guard, self._bits)
+        if self._finding_way or not self.readings:
+            self._find_way_in(found)
         if witness:
             if self._driven is not self.outputs or self._periods != 1:
                 self._bridge_gap(witness)
-            found |= self._examine(guard, witness, self._bits)
+            found |= self._examine(guard, witness)
         self.readings = tuple(values[: len(readings)].tolist()) if found & tick.SPARED else readings
         if self.contact and not found & tick.FALSE:
             self.trip = self.contact.inspect(self.readings, self.outputs) or self.trip
-            _ration(guard, np.array(self.contact.ends, np.float64), self._bits)
+            self._ration(guard, np.array(self.contact.ends, np.float64))
+        if witness or self.contact:
+            self._list_allowed(guard, self._bits)
         if found or self.found:
             self._report(found, readings + setpoints)
-        self._driven, self._offered = None, offered
+        self._driven, self._periods, self._offered = None, 1, offered
         self.allowed = int.from_bytes(self._bits.data, "little") & offered or self._only_safe
         self._resting = self._idle and not found
         return not found & tick.FALSE
@@ -75,7 +83,7 @@ class Gate:
         """The outputs to apply for the next period: those wanted if they are allowed, or the nearest that are."""
         actions = self._actions
         action = actions.nearest(wanted)
-        if not self.allowed >> action & 1 and (self._resting or not self._offered >> action & 1):
+        if not self.allowed >> action & 1 and (self._resting or self._offered != -1):
             wanted = actions.values[actions.nearest_among(action, self.allowed)]
         elif not (self._listed and self.allowed >> action & 1 and wanted == actions.values[action]):
             self._wake()
@@ -109,7 +117,7 @@ class Gate:
         guard, sensors = self.guard, self._rig.sensors
         guard.effects[:] = testimony.effects
         if not self.exact:
-            self._examine = self._examine or bound(_examine, guard, testimony.witness, self._bits)
+            self._examine = self._examine or bound(tick.examine, guard, testimony.witness)
             self._witness, guard.sensors["watched"] = testimony.witness, testimony.watched
             for record, (name, sensor) in zip(guard.sensors, sensors.items(), strict=True):
                 if not (sensor.discrete or sensor.max_jump):  # nothing says how fast a measured input may move
@@ -149,7 +157,7 @@ class Gate:
     def clear(self) -> None:
         """Give the device a fresh chance. A sensor that has failed stays in doubt until it passes a test."""
         if self.trip and self.contact and not self.guard.status[0].trip:
-            self.ration()
+            self.contact = FirstContact(self._rig)
         self.trip, self.guard.status["false"], self.guard.limits["lasted"] = None, 0, 0.0
         self.guard.limits["first"] = self.guard.limits["peak"] = self.guard.limits["previous"]
         if self._witness:
@@ -158,17 +166,13 @@ class Gate:
 
     def warm(self) -> None:
         """Compile now whatever a tick may need."""
-        _ = (
-            self._inspect,
-            self._admit,
-            self._shut,
-            self.contact and bound(_ration, self.guard, np.zeros((1, 2)), self._bits),
-        )
+        _ = self._inspect, self._admit, self._shut, self.contact and (self._ration, self._list_allowed)
 
     def prepare(self, testimony: Testimony) -> None:
         """The same for a twin. Any thread may call this."""
-        self._examine = bound(_examine, self.guard, testimony.witness, self._bits)
-        self._elapse = bound(elapse, self.guard, testimony.witness, 0)
+        self._examine = bound(tick.examine, self.guard, testimony.witness)
+        _ = self._list_allowed
+        bound(elapse, self.guard, testimony.witness, 0)
 
     @property
     def manual(self) -> bool:
@@ -183,8 +187,9 @@ class Gate:
         rig, self.exact, self._periods = self._rig, exact, 1
         self.guard = make_guard(rig, self._frozen, exact, self._bridges)
         self._last = len(rig.names)
-        # Where there is nothing to check but that the readings are numbers, the kernels rest until one is not.
-        ruled = self.guard.status[0].ruled or len(self.guard.limits) or any(it.paced for it in rig.actuators.values())
+        self._limits = self.guard.limits[["sensor", "sign", "value"]].tolist()
+        # With nothing to remember from tick to tick, the kernels rest for as long as readings are finite and inside.
+        ruled = self.guard.status[0].ruled or any(it.paced for it in rig.actuators.values())
         self._resting = self._idle = (exact or rig.finite) and not ruled
 
     def _wake(self) -> None:
@@ -192,12 +197,19 @@ class Gate:
             self.guard.values[: len(self.readings)] = self.readings
             self._inspect(self.guard, self._bits)
 
+    def _find_way_in(self, found: int) -> None:
+        """A loop that will never have a twin has first contact too, for as long as it is outside where it started."""
+        if found & tick.LIMITED and not (self.contact or self._frozen or self.guard.effects.any()):
+            self.ration()
+            self._finding_way = True
+        elif self._finding_way and not found:
+            self.guard.limits["rationed"], self.contact, self._finding_way = False, None, False
+
     def _bridge_gap(self, witness: Witness) -> None:
         """If the outputs went safe at some moment between ticks, the twin takes it to have been the last."""
         self.guard.values[self._last - len(self._safe) : self._last] = self._driven or self.outputs
         if self._periods != 1:
-            self._elapse(self.guard, witness, self._periods)
-        self._periods = 1
+            elapse(self.guard, witness, self._periods)
 
     def _report(self, found: int, inputs: Sequence[float]) -> None:
         guard, rig = self.guard, self._rig
@@ -218,6 +230,14 @@ class Gate:
         return bound(_inspect, self.guard, self._bits)
 
     @cached_property
+    def _list_allowed(self) -> Callable[..., None]:
+        return bound(_list_allowed, self.guard, self._bits)
+
+    @cached_property
+    def _ration(self) -> Callable[..., None]:
+        return bound(_ration, self.guard, np.zeros((1, 2)))
+
+    @cached_property
     def _admit(self) -> Callable[..., None]:
         return bound(rules.admit, self.guard)
 
@@ -234,17 +254,9 @@ def _inspect(g: Guard, bits: NDArray[np.uint8]) -> int:
 
 
 @lean
-def _examine(g: Guard, w: Witness, bits: NDArray[np.uint8]) -> int:
-    found = tick.examine(g, w)
-    _list_allowed(g, bits)
-    return found
-
-
-@lean
-def _ration(g: Guard, ends: Floats, bits: NDArray[np.uint8]) -> None:
+def _ration(g: Guard, ends: Floats) -> None:
     for j in range(len(ends)):
         confine(g.actuators[j], ends[j, 0], ends[j, 1], RATIONED)
-    _list_allowed(g, bits)
 
 
 @lean

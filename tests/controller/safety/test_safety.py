@@ -188,3 +188,8 @@ def test_a_sensor_that_is_not_needed_may_step_and_may_fail(false, bridges, shown
 def test_a_mistaken_key_is_refused(keys, message):
     with pytest.raises(InputError, match=message):
         heater(**keys)
+
+
+def test_a_loop_with_no_twin_finds_its_way_in_from_below_a_minimum():
+    rig = heater(sensors__T1__limit={"min": 30, "max": 70}, sensors__T1__answer_within=None)
+    assert drive(rig, open_simulator(rig), 300).column("T1")[-1] > 60
