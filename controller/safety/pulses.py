@@ -12,7 +12,7 @@ import math
 from qloop.controller.kernels.jit import portable
 from qloop.controller.safety.estimate import acquit, reconsider, set_right
 from qloop.controller.safety.guard import TESTING, UNANSWERED, Guard, Record, clip, make_safe
-from qloop.controller.safety.witness import CONTRAST, DISPUTED, FAILED, ROUNDING, STILL, TRUSTED, Witness
+from qloop.controller.safety.witness import CONTRAST, DISPUTED, FAILED, ROUNDING, TRUSTED, Witness
 
 DECIDES = 3  # more answers than misses pass a sensor, and as many more misses fail it in that round
 ROUNDS = 2  # that it must fail. The second has pulses twice as long, in case the twin's timing was at fault

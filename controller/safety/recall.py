@@ -13,7 +13,9 @@ from qloop.controller.safety.witness import DISPUTED, Witness, make_witness, wat
 from qloop.controller.store.rows import DOUBTED, FALSE_READING, LONG_GAP, Floats, Log
 
 TELEPORTED = -1  # in place of the periods that have passed: a simulator has put the device somewhere else
-LONGEST_GAP = 20_000  # periods that the twin is run on for, at most: time for all but the slowest device to come to rest
+LONGEST_GAP = (
+    20_000  # periods that the twin is run on for, at most: time for all but the slowest device to come to rest
+)
 
 
 class Testimony:
