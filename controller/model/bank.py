@@ -150,7 +150,9 @@ class Bank:
     @property
     def steps(self) -> Floats:
         """The smallest change that each sensor has shown, in its unit."""
-        return np.where(np.isinf(self._quantum), FINEST, np.clip(self._quantum, FINEST, COARSEST)) * self.spans
+        return np.asarray(
+            np.where(np.isinf(self._quantum), FINEST, np.clip(self._quantum, FINEST, COARSEST)) * self.spans
+        )
 
     @property
     def response_time(self) -> float:
@@ -159,7 +161,7 @@ class Bank:
 
     def pulses(self) -> Floats:
         """How far the smallest pulse of each actuator moves each reading."""
-        return np.abs(self.peaks) * [drive.least * drive.hold for drive in self.drives]
+        return np.asarray(np.abs(self.peaks) * np.array([drive.least * drive.hold for drive in self.drives]))
 
     def outcome(self, efforts: Floats) -> Floats:
         """Where the best candidate expects the readings to get to after these efforts, if all is safe from then on."""
@@ -182,7 +184,7 @@ class Bank:
         up, down = (_shares(it, pulse).min(axis=1, keepdims=True) for it in (above, below))
         least = _shares(np.where(gains > 0, down, up), np.abs(gains)).min(axis=0, initial=1.0)
         most = _shares(np.where(gains > 0, up, down), np.abs(gains)).min(axis=0, initial=1.0)
-        smallest = [drive.least for drive in self.drives] * ~self.signs.any(axis=0)
+        smallest = np.where(self.signs.any(axis=0), 0.0, [drive.least for drive in self.drives])
         return np.column_stack([-np.maximum(least, smallest), np.maximum(most, smallest)])
 
     def ease(self, outputs: Sequence[float], low: Floats, high: Floats) -> list[float]:

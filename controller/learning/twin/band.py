@@ -39,7 +39,8 @@ class Band:
         self._aim = np.zeros((2, len(self._names)))  # the lowest and highest reading at which the cost is least
         self._slopes = np.zeros((len(self._names), len(rig.setpoints)))  # of the aims, by setpoint
         self.first: list[float] | None = None  # the first readings
-        self.arrived = False  # the readings have been in the band since it last jumped
+        self._stayed = 0  # periods for which the readings have been in the band
+        self.arrived = False  # since the band last jumped, they have stayed long enough not to be passing through
 
     def move(self, values: Values) -> None:
         """Take the readings, the setpoints and the outputs in force."""
@@ -62,7 +63,8 @@ class Band:
         self.inner = self._inside_limits(low + lean - self._widths / 2, high + lean + self._widths / 2)
         self.outer = self._inside_limits(low - self._widths, high + self._widths)
         jumped = not self._wandering.any() and not np.isclose(self._aim, before, 0.0, self._widths).all()
-        self.arrived = (self.arrived and not jumped) or within(bank.readings, self.outer)
+        self._stayed = self._stayed + 1 if within(bank.readings, self.outer) else 0
+        self.arrived = (self.arrived and not jumped) or self._stayed > 2 * bank.response_time
 
     def shift(self, shares: Floats) -> Floats:
         """What to add to the setpoints to put each at its share, from −1 to 1, of the inner band or of its range."""

@@ -47,6 +47,18 @@ def test_a_dead_sensor_ends_in_a_trip_before_harm_is_done(fault, at, words):
     assert max(plant.trace) < 72
 
 
+def test_movement_before_a_reading_froze_earns_nothing():
+    rig, plant = rig_of(limit=MAX), Lags((3,), start=45, fault="frozen", at=12)
+    assert meet(rig, plant, 400, FirstContact(rig))
+    assert np.sum(plant.outputs) / 100 < 15
+
+
+def test_a_device_that_cools_too_fast_to_show_a_try_is_not_taken_for_dead():
+    rig = rig_of(limit={"max": 275}, sensor={"range": [15, 290]})
+    plant = Lags((6,), main=245, minor=8)
+    assert not meet(rig, plant, 700, FirstContact(rig), wish=lambda: (100.0 if plant.true < 225 else 35.0,))
+
+
 def test_a_slow_device_earns_full_drive():
     rig, plant = rig_of(limit=MAX), Lags(main=1000, minor=20)
     assert not meet(rig, plant, 700, FirstContact(rig))

@@ -67,16 +67,15 @@ def test_excitation_uses_the_band_stays_in_it_and_dies_away(learning, band):
     explorer = explore(rig_of(actuators={"heat": RANGE}, learning=learning), plant, 60, 400)
     errors = np.array(plant.trace) - 45
     assert errors.max() < band and errors[130:].min() > -1.1 * band and np.ptp(errors[130:]) > band / 2
+    assert errors[130:300].mean() < -band / 10  # on the side that it came from
     assert (explorer.phase, explorer.remaining) == ("learned", 0)
     assert np.abs(errors[-50:]).max() < 0.15
 
 
 def test_a_rash_first_policy_is_braked():
     plant = Lags((1.0,), main=100, minor=10)
-    explore(rig_of(actuators={"heat": RANGE}), plant, 45, 25, lambda values, shift: (100.0,))
-    for _ in range(60):
-        plant.step((0.0,))
-    assert max(plant.trace) < 47
+    explore(rig_of(actuators={"heat": RANGE}), plant, 35, 65, lambda values, shift: (100.0 * (values[0] < 45),))
+    assert 44 < max(plant.trace) < 46.5
 
 
 def test_a_setpoint_that_wanders_is_explored_over_its_range():
@@ -98,12 +97,8 @@ def test_a_prior_halves_it():
 
 
 def test_a_reading_that_freezes_above_the_target_still_ends_in_a_trip():
-    class Stuck(Lags):
-        def read(self):
-            return 47.0 if len(self.trace) > 150 else super().read()
-
-    rig = rig_of(limit={"max": 70})
-    assert "T " in meet(rig, Stuck(), 1200, FirstContact(rig), Explorer(rig, 0))
+    rig, plant = rig_of(limit={"max": 70}), Lags(ambient=50, fault="frozen", at=100)  # it never needs heat
+    assert "T " in meet(rig, plant, 1000, FirstContact(rig), Explorer(rig, 0))
 
 
 def test_it_goes_on_from_where_it_was():
