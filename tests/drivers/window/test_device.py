@@ -7,15 +7,15 @@ import pytest
 from support.contract import eventually
 from support.foreign import COIL, FAR_ENDS, PATIENT, RANGE, rig_for
 from support.rigs import Scripted
-from support.standins import StockTCLab
+from support.standins import RtuUnit, StockTCLab
 
+from qloop.controller.runtime.run import run
 from qloop.drivers.clock import RealClock
 from qloop.drivers.connect import adopt, connect
 from qloop.drivers.errors import Glitch
 from qloop.drivers.window.device import WindowedDevice
 
 long = pytest.mark.long
-guarded_or_not = pytest.mark.parametrize("guardian", [False, True], ids=["thread", "guardian"])
 WORDS = {"actuators.Q1.command": None, "actuators.Q1.commands": {"0": "SET 0", "100": "SET 100"}}
 NAMED = {"device.identify": "ID?", "device.identity": "Oven *"}
 
@@ -97,32 +97,42 @@ def test_a_share_becomes_pulses(kind, keys, tmp_path):
     assert (falls - rises)[:-1].sum() / (rises[-1] - rises[0]) == pytest.approx(0.3, abs=0.08)
 
 
-@guarded_or_not
-def test_a_stalled_controller_leaves_no_pulse_on(guardian, tmp_path):
+@pytest.fixture(params=[False, True], ids=["thread", "guardian"])
+def held(request, tmp_path):
+    """A lab and its device, set safe in a pulse that min_on holds."""
     with StockTCLab(tmp_path / "port") as lab:
-        device = connect(rig_with("tclab", lab.port, {"device.guardian": guardian}, window=600, min_on=100).spec)
-        with device:
+        rig = rig_with("tclab", lab.port, {"device.guardian": request.param}, window=600, min_on=100)
+        with connect(rig.spec) as device:
             device.act({"Q1": 50.0})
             assert eventually(lambda: lab.outputs["Q1"] == 100)
             device.act({"Q1": 0.0})
-            hold(device, 0.3)
-            assert lab.outputs["Q1"] == 100  # for min_on
-            assert eventually(lambda: lab.outputs["Q1"] == 0)
-            with pytest.raises(Glitch, match="silent"):
-                device.observe()
+            hold(device, 0.2)
+            assert lab.outputs["Q1"] == 100
+            yield lab, device
 
 
-@guarded_or_not
+def test_a_stalled_controller_leaves_no_pulse_on(held):
+    lab, device = held
+    assert eventually(lambda: lab.outputs["Q1"] == 0)
+    with pytest.raises(Glitch, match="silent"):
+        device.observe()
+
+
 @pytest.mark.parametrize("how", ["halt", "reset", "close"])
-def test_the_end_of_control_does_not_wait_for_min_on(guardian, how, tmp_path):
-    with StockTCLab(tmp_path / "port") as lab:
-        device = connect(rig_with("tclab", lab.port, {"device.guardian": guardian}, window=600, min_on=100).spec)
-        with device:
-            device.act({"Q1": 50.0})
-            assert eventually(lambda: lab.outputs["Q1"] == 100)
-            device.act({"Q1": 0.0})
-            getattr(device, how)()
-            assert lab.outputs["Q1"] == 0
+def test_the_end_of_control_does_not_wait_for_min_on(held, how):
+    lab, device = held
+    getattr(device, how)()
+    assert lab.outputs["Q1"] == 0
+
+
+@long
+def test_a_run_learns_through_a_relay_and_leaves_it_off(tmp_path):
+    with RtuUnit(tmp_path / "port") as unit:
+        keys = COIL | {"device.guardian": True, "period": 0.4, "sensors.T1.answer_within": "never"}
+        rig = rig_with("modbus", unit.port, keys | {"sensors.T1.max_jump": 15}, window=0.4, min_on=0.1, min_off=0.1)
+        assert run(rig, tmp_path / "run", steps=20)["steps"] == 20
+        assert len(unit.switched) > 4 and unit.outputs["Q1"] == 0
+        assert np.diff([when for when, _ in unit.switched])[:-1].min() > 0.099
 
 
 def test_a_callers_own_object_gets_pulses():
