@@ -24,7 +24,7 @@ from qloop.controller.store.rows import LIMITED
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.mechanisms import rig_for
 
-STARTS = 20  # of a Gymnasium task
+STARTS = 50  # of a Gymnasium task
 TRIALS, TRIAL_STEPS = 5, 400  # of a swing-up
 
 
