@@ -18,6 +18,7 @@ FEWEST_ROWS = 16
 FEWEST_FRESH = 4  # rows that the incumbent was not fitted to, for a contest to mean anything
 MATURE = 300  # rows: a twin that was fitted on fewer suits them too well, and is soon bettered
 TOLERANCE = 1.15  # times the incumbent's error: about what chance does to an error measured on a hundred rows
+FROZEN = 30  # identical readings
 CHANGED_ROWS = 60  # of a changed device, that are gathered before it is fitted. The load estimate copes meanwhile
 
 
@@ -55,6 +56,8 @@ def identify(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Ide
     since, until, rows = facts.get("since"), facts.get("until"), facts.get("rows", 0)
     if since is not None:
         log = log[int(np.searchsorted(log.time, since)) :]
+    if incumbent and rows >= MATURE:
+        log = _until_frozen(log, incumbent)
     old = 0 if until is None else int(np.searchsorted(log.time, until, "right"))
     if len(log) < FEWEST_ROWS or np.count_nonzero(~log.marked(FALSE_READING)[old:]) < FEWEST_FRESH:
         return _result(log, incumbent)
@@ -77,6 +80,13 @@ def identify(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Ide
     if surprised and (changed := _after_change(missed, incumbent, surprised)):
         return _result(log, changed)._replace(drifted=True)
     return _result(log, incumbent, held.free_error(holdout.fresh))
+
+
+def _until_frozen(log: Log, twin: Twin) -> Log:
+    """Without a last stretch in which a reading never changes: the sensor is frozen, or has nothing to teach."""
+    changes = (np.flatnonzero(np.abs(np.diff(log.column(name))) > 0) for name in twin.readings)
+    end = min(int(it[-1]) + 2 if len(it) else 0 for it in changes)
+    return log[:end] if len(log) - end >= FROZEN else log
 
 
 def _due(fitted: int, rows: int) -> bool:

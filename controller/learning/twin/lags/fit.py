@@ -14,13 +14,12 @@ from qloop.controller.learning.twin.lags.node import Node
 from qloop.controller.learning.twin.lags.response import CONVINCING, lead, responding
 from qloop.controller.learning.twin.lags.search import best_start, search
 from qloop.controller.learning.twin.lags.summary import facts_of
-from qloop.controller.model.record import Mask, Record, held
+from qloop.controller.model.record import Mask, Record
 from qloop.controller.model.twin import Twin
 from qloop.controller.rig.schema import Rig
 from qloop.controller.store.rows import FIRST, Log
 
 FEWEST_ROWS = 12
-FROZEN = 30  # identical readings at the end of a log, which then shows no answer whatever came before
 LIKE, OWN = 10.0, 50.0  # trust in an anchor: its gains are then known to within 30% and 6%
 SURROUNDINGS = 0.05  # of a sensor's scale: how far its reading at rest may be, another day, from that in the log
 
@@ -61,7 +60,7 @@ def answering(log: Log, twin: Twin, proved: bool) -> set[str]:
     """The modelled sensors that follow their sources in this log: `proved` to, or else not shown to be deaf to them."""
     evidence, found = _evidence(log), set()
     for name, node in nodes_of(twin).items():
-        if (it := evidence.get(name)) and np.ptp(held(it.readings)[-FROZEN:]):
+        if it := evidence.get(name):
             start = Problem(it, _fitting(node, it, log), replace(node, trust=OWN)).solve(tune=True)
             if lead(it, start, frozenset(twin.sensors))[0] > (CONVINCING if proved else -CONVINCING):
                 found.add(name)

@@ -9,9 +9,10 @@ from qloop.controller.learning.twin.lags.guess import Guesser
 
 # By how much a node must be likelier than every null, as twice the logarithm of the odds: 400 to 1.
 CONVINCING = 12.0
-# In a long log, a chance likeness can be that convincing. So it must also lower the innovations by a fifth, which is
-# this much for each row, or else leave only UNEXPLAINED of the slow variance that the nulls leave.
+# In a long log, a chance likeness can be that convincing. So a response is plain only if it lowers the innovations by
+# a fifth, which is this much for each row. Otherwise it must leave only UNEXPLAINED of the nulls' slow variance.
 PLAIN, UNEXPLAINED = 0.4, 0.5
+CLEAR = 3.0  # standard errors from 0, that some gain must then be as well
 SLOW_EVENTS = 8  # independent errors, at least, that the slow filter adds to the evidence
 
 
@@ -45,6 +46,9 @@ def _responds(evidence: Evidence, trial: Trial, relays: frozenset[str]) -> bool:
     margin, nulls = lead(evidence, trial, relays)
     if not 0 < margin < CONVINCING + PLAIN * evidence.scored.sum():
         return margin > 0
+    movers = {*evidence.rig.actuators, *relays}
+    if all(abs(z) < CLEAR for name, z in trial.node.sureness.items() if name in movers):
+        return False
     quick, ours = Problem(replace(evidence, slow=True), trial.node, trial.anchor).solve().errors or (0.0, math.inf)
     theirs = min((error for it in nulls for error in it.solve().errors[1:]), default=0.0)
     explains = ours**2 - quick**2 < UNEXPLAINED * (theirs**2 - quick**2)
