@@ -4,10 +4,11 @@ BIN := $(VENV)/bin
 
 .PHONY: demo test test-long lint bench
 
-demo: $(VENV)/.run  ## Learn the simulated heater, and compare the result with a tuned PID
+demo: $(VENV)/.run  ## Learn a simulated kiln in one firing, and compare the result with a tuned PID
 	rm -rf runs/demo
-	$(BIN)/qloop run heater --sim --steps 720 --out runs/demo
+	$(BIN)/qloop run kiln --sim --for 11h --out runs/demo
 	$(BIN)/qloop evaluate runs/demo
+	$(BIN)/qloop report runs/demo
 
 test: $(VENV)/.dev  ## The quick tests
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -rs

@@ -1,7 +1,6 @@
 """What all maps share: their sides, and how a plane of numbers is drawn."""
 
 import math
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +14,7 @@ RAMP = [[0, "#dbe9f8"], [0.5, "#5b9be0"], [1, "#123f7d"]]
 MOST_ACTUATORS = 3
 TICKS = 5  # as many as a phone has room for
 LEEWAY = 0.045  # of a side's length: how far a tick may move to find a round number, and still clear the next
+_WORDS = {"trend": "recent rise of {}", "error": "{} error", "need": "steady-state input for {}"}
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,9 @@ NO_SIDE = Side(np.zeros(1), {"visible": False}, False)
 
 
 def even_side(title: str, places: Floats) -> Side:
-    return Side(places, axis(title, showgrid=False, nticks=TICKS + 2, tickangle=0))
+    whole = len(places) <= TICKS and not (places % 1).any()
+    ticks = {"tickvals": places.tolist()} if whole else {"nticks": TICKS + 2}
+    return Side(places, axis(title, showgrid=False, tickangle=0, **ticks))
 
 
 def uneven_side(title: str, places: Floats, marks: Floats, values: Floats) -> Side:
@@ -57,15 +59,12 @@ def roundest(low: float, high: float) -> float:
 
 
 def feature_label(rig: Rig, name: str) -> str:
-    """A table's name for a feature, with the unit of the signal that it is made from."""
-    made = re.fullmatch(r"(\w+) (?:- (.+)|(trend|error))", name)
-    if not made or made[1] not in rig.names:
+    """A table's name for a feature in plain words, with the unit of the signal that it is made from."""
+    signal, _, rest = name.partition(" ")
+    if signal not in rig.names or not (rest in _WORDS or rest.startswith("- ")):
         return label(rig, name)
-    signal, unit = made[1], rig.unit(made[1])
-    words = (
-        f"{signal} − {made[2]}" if made[2] else f"{signal} error" if made[3] == "error" else f"recent rise of {signal}"
-    )
-    return f"{words} ({unit})" if unit else words
+    words = _WORDS[rest].format(signal) if rest in _WORDS else name.replace(" - ", " − ")
+    return f"{words} ({rig.unit(signal)})" if rig.unit(signal) and rest != "need" else words
 
 
 def heatmap(kind: str, title: str, caption: str, x: Side, y: Side, z: Floats, name: str, **style: Any) -> Figure:

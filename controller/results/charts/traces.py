@@ -18,6 +18,7 @@ from qloop.controller.results.charts.figure import (
     time_scale,
 )
 from qloop.controller.results.charts.heatmap import feature_label
+from qloop.controller.results.evaluation.baselines import is_ramped
 from qloop.controller.store.rows import FALSE_READING, MODES, Floats, Log
 from qloop.controller.store.status import NOT_THE_POLICY, errors
 
@@ -64,7 +65,7 @@ def rival_charts(trials: Mapping[str, Log]) -> list[Figure]:
     for name in list(rig.tracked | rig.bands)[:MOST_CHARTS]:
         goal = rig.tracked.get(name)
         # Beside a ramp, the readings would all lie on one line.
-        ramp = isinstance(goal, str) and rig.setpoints[goal].ramp
+        ramp = is_ramped(rig, name)
         data = []
         for (who, own), colour in zip(trials.items(), COLOURS, strict=False):
             values = np.where(own.marked(FALSE_READING), np.nan, own.column(name))

@@ -106,7 +106,9 @@ class Thermostat(Feedback):
 
 
 class Pid(Feedback):
-    """With a filtered derivative on the reading, and an integral that rests while the output is saturated.
+    """With a filtered derivative, and an integral that rests while the output is saturated.
+
+    The derivative is of the reading, so that a step of the setpoint gives no kick. Along ramps it is of the error.
 
     An actuator takes outputs between its levels if it can. A switch, or one that the gate is restricting, gets
     levels whose average is the output wanted.
@@ -121,6 +123,7 @@ class Pid(Feedback):
             for it in actuators
         ]
         self._smooth = all(it.range for it in actuators)
+        self._ramped = [is_ramped(rig, it.sensor) for it in pairings]
         super().__init__(rig, pairings, [it.aim for it in gains])
 
     def restart(self) -> None:
@@ -145,6 +148,7 @@ class Pid(Feedback):
 
     def _demand(self, loop: int, reading: float, error: float) -> float:
         (kp, ti, td, _), (low, high), period = self._gains[loop], self._limits[loop], self._rig.period
+        reading = -error if self._ramped[loop] else reading
         before, slope, integral = self._last[loop] or (reading, 0.0, 0.0)
         slope += (self._around[loop](reading - before) - slope * period) / (period + td / FILTER)
         demand = kp * (error - td * slope) + integral
@@ -152,6 +156,11 @@ class Pid(Feedback):
             integral += kp * error * period / ti
         self._last[loop] = reading, slope, integral
         return min(max(demand, low), high)
+
+
+def is_ramped(rig: Rig, sensor: str) -> bool:
+    """Whether the sensor tracks a schedule of ramps."""
+    return isinstance(goal := rig.tracked.get(sensor), str) and rig.setpoints[goal].ramp
 
 
 def is_switch(actuator: Actuator) -> bool:

@@ -10,6 +10,7 @@ from qloop.controller.results.summary import duration
 from qloop.controller.rig.schema import Rig
 
 FRAMES, STILLS, TRAIL = 600, 12, 8  # in the moving picture; in the strip; and the poses that lead up to each still
+CREEP = 0.25  # of the mean motion: what a step with none counts as, so that holding still is shown too
 STEP = 0.05  # seconds for which a step is shown, where steps have no length
 
 
@@ -18,8 +19,10 @@ def film(rig: Rig, diagram: Diagram) -> dict[str, Any]:
     pivot = next(iter(diagram.carriages.values()), np.zeros((rows, 2)))
     parts = [(name, "carriage", it) for name, it in diagram.carriages.items()]
     parts += [(name, "rod", it) for name, it in diagram.rods.items()]
-    # The stills crowd towards the start, where most happens.
-    cuts = np.unique((np.linspace(0, 1, STILLS) ** 1.5 * (rows - 1)).round().astype(int))
+    # The stills crowd together where most happens.
+    moved = sum(np.hypot(*np.diff(points, axis=0).T) for *_, points in parts)
+    progress = np.r_[0, np.cumsum(moved + CREEP * np.mean(moved) + 1e-9)]
+    cuts = np.unique(np.searchsorted(progress, np.linspace(0, progress[-1], STILLS)))
     stills = [
         {
             "label": f"step {last:,}" if rig.timeless else duration(diagram.seconds[last]),

@@ -181,6 +181,15 @@ def test_the_derivative_is_filtered_and_the_integral_does_not_wind_up():
     assert pid.choose((39, 39, 0), -1) == pytest.approx([9])  # unfiltered, it would be 90
 
 
+def test_along_a_ramp_the_derivative_does_not_hold_the_pid_back():
+    def output(setpoint):
+        rig = heater(actuators__Q1={"range": [0, 100], "safe": 0}, setpoints__target=setpoint)
+        pid = Pid(rig, HEATING, [Gains(0.1, 1e9, 20)])
+        return [pid.choose((30 + k, 35 + k, 0), -1) for k in range(20)][-1][0]
+
+    assert (output(FIRING), output({"value": 40})) == pytest.approx((50, 10), abs=0.01)
+
+
 def test_in_a_band_the_baselines_aim_inside_and_time_outside_is_scored(tmp_path):
     run(load_rig("room", {"learning.method": "online"}), tmp_path, steps=5, sim=True)
     result = evaluate(tmp_path, trials=2)
@@ -238,7 +247,7 @@ def test_on_a_device_a_dead_sensor_is_caught(tmp_path):
 def test_a_pid_is_behind_the_gate():
     rig = heater(setpoints__target__value=55, sensors__T1__limit={"max": 45})
     pid = Pid(rig, HEATING, [Gains(0.03, 140, 0)])
-    log = simulate(rig, partial(open_simulator, rig), pid, Schedule.of(rig, 2))[0].log
+    log = simulate(rig, partial(open_simulator, rig), pid, Schedule.of(rig, 2))[0].whole
     assert log.marked(LIMITED).any()
     assert not log.column("Q1")[log.marked(LIMITED)].any()
     assert set(log.column("Q1")) - set(rig.actuators["Q1"].levels)
