@@ -77,7 +77,7 @@ def real_time(seeds, steps):
         fallen = np.flatnonzero(np.abs(log.column("angle")) > 0.3)[-1]
         when = "never" if fallen > len(log) - 100 else f"from {log.wall[fallen] - began:.1f} s after the command"
         largest = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000
-        print(f"cartpole at 50 Hz over a pty: balancing {when}; {missed} ticks missed; largest process {largest:.0f} MB")
+        print(f"cartpole over a pty: balancing {when}; {missed} ticks missed; largest process {largest:.0f} MB")
 
 
 def mean_return(env, decide, begin=lambda: None):

@@ -10,6 +10,7 @@ from qloop.controller.learning.twin.mechanics.joints import BRISK, PATIENCE, Joi
 from qloop.controller.learning.twin.mechanics.shake import Lever, Shaker
 from qloop.controller.model.twin import Twin
 from qloop.controller.rig.actions import Values
+from qloop.controller.rig.expression import Expression
 from qloop.controller.rig.schema import Rig
 from qloop.controller.store.rows import Log, Step
 
@@ -39,6 +40,7 @@ class MechanismExplorer(Explorer):
         self._held: Values | None = None
         self._twin: Twin | None = None
         self._form: Form | None = None
+        self._lost = False
         self._last: dict[str, float] | None = None
 
     @property
@@ -63,6 +65,7 @@ class MechanismExplorer(Explorer):
     def choose(self, values: Values, allowed: int, policy: Policy | None, twin: Twin | None) -> Values:
         if twin is not self._twin:
             self._twin, self._form = twin, Form.of(self._rig, twin) if twin and twin.form == "mechanics" else None
+            self._lost = bool(twin and self._form and _aimless(twin))
         young = self._blind + self._guided < PATIENCE or bool(self._rig.episode or self._rig.environment)
         self._active = bool(self._form and policy) or (self._likely and young)
         if not self._active:
@@ -103,14 +106,6 @@ class MechanismExplorer(Explorer):
         super().restore(data)
         self._active, self._blind, self._guided = data["mechanism"]
 
-    @property
-    def _lost(self) -> bool:
-        """Whether the device sets its own task, and nowhere that it has been was better or worse than anywhere else."""
-        twin = self._twin
-        if not (twin and self._form and twin.cost) or twin.done:
-            return False
-        return not any(name in twin.cost for name in twin.readings)
-
     def _random_outputs(self) -> Values:
         actuators = self._rig.actuators.values()
         return tuple(self._dice.uniform(*it.range) if it.range else self._dice.choice(it.levels) for it in actuators)
@@ -140,6 +135,11 @@ class MechanismExplorer(Explorer):
                 if at is not None and side * (at - readings[joint.sensors[0]]) < braking:
                     return False
         return True
+
+
+def _aimless(twin: Twin) -> bool:
+    """Whether the device sets its own task, and nowhere that it has been was better or worse than anywhere else."""
+    return twin.cost is not None and not twin.done and Expression(twin.cost).names.isdisjoint(twin.readings)
 
 
 def _speed(joint: Joint, readings: dict[str, float], before: dict[str, float]) -> float:

@@ -77,9 +77,9 @@ class Journeys:
     def play(self, agent: Agent) -> Played:
         n, p, noise = len(self.twin.states), len(self.rig.sensors), self._estimator.noise
         noises = np.random.default_rng(0).standard_normal((2 * self.horizon, p)) * noise
-        total, arrived, paths = 0.0, not self._ending_pays, []
+        total, arrived, paths = 0.0, not self._ending_pays, list[Floats]()
         for first in self._starts:
-            trip, path = first.copy(), []
+            trip, path = first.copy(), list[Floats]()
             outputs = tuple(self._estimator.safe.tolist())
             flight = deque([outputs] * self.twin.delay)
             agent.restart()
@@ -105,7 +105,7 @@ class Journeys:
 
     def _trip(self, point: Floats) -> Floats:
         """From a point of the twin, with no loads."""
-        trip = np.r_[point, self._estimator.safe, self._setpoints, 0.0, 1.0]
+        trip = np.array([*point, *self._estimator.safe, *self._setpoints, 0.0, 1.0])
         trip[2 * self.joints : 3 * self.joints] = 0.0
         return trip
 
@@ -114,7 +114,7 @@ class Journeys:
         random, count = np.random.default_rng(0), self.joints
         trips = np.tile(self.goal, (SAMPLES, 1))
         trips[:, count : 2 * count] = 0.0
-        trips[1:, :count] = random.uniform(*np.transpose(self.ends), (SAMPLES - 1, count))
+        trips[1:, :count] = random.uniform(self.ends[:, 0], self.ends[:, 1], (SAMPLES - 1, count))
         trips[1:, self._outputs] = random.choice(self._actions.values, SAMPLES - 1)
         trips[:, self.drives] = trips[:, self._outputs][:, : len(self.drives)]
         for trip in trips:

@@ -100,12 +100,17 @@ class Exploring(Agent):
 
 
 def test_shakes_grow_to_full_drive_on_a_long_track_and_stay_gentle_on_a_short_one():
-    for end, strongest in ((0.45, 12), (0.04, 11)):
+    for end, full in ((0.45, True), (0.04, False)):
         rig = load_rig("cartpole", {"sensors.x.limit": {"min": -end, "max": end}})
         log = log_of(rig, 120, Exploring(rig))
         assert np.abs(log.outputs[:8]).max() < 2
-        assert (np.abs(log.outputs).max() == 12) == (strongest == 12)
+        assert (np.abs(log.outputs).max() == 12) == full
         assert np.abs(log.column("x")).max() < end
+
+
+def test_a_ball_that_random_currents_would_leave_on_its_post_is_prised_off():
+    rig = rig_for("Magnet", {"actuators": {"u": {"range": [0, 1.9], "safe": 0}}})
+    assert log_of(rig, 100, Exploring(rig)).column("gap").min() < 12.4
 
 
 def test_random_outputs_leave_room_to_brake():
