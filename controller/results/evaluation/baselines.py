@@ -32,7 +32,7 @@ class Pairing:
     levers: tuple[Lever, ...]
     reach: float  # how far they can move the reading
     lag: float  # about how many seconds that takes
-    band: Callable[[Values], tuple[float, float]] | None = None  # its edges, given the setpoints, if it tracks nothing
+    band: Callable[[Values, float], float] | None = None  # if it tracks nothing: its goal, given setpoints and an aim
 
 
 class Gains(NamedTuple):
@@ -72,8 +72,7 @@ class Feedback(Agent):
         outputs = dict(self._safe)
         for loop, pairing in enumerate(self._pairings):
             if pairing.band:
-                low, high = pairing.band(values[self._setpoints])
-                aim = low + self._aims[loop] * (high - low)
+                aim = pairing.band(values[self._setpoints], self._aims[loop])
             else:
                 goal = self._rig.tracked[pairing.sensor]
                 aim = values[self._columns[goal]] if isinstance(goal, str) else goal

@@ -46,7 +46,7 @@ def pair(rig: Rig, model: Model) -> list[Pairing]:
             levers = [Lever(actuators[a], *sorted(rig.ends(actuators[a]), reverse=bool(effect[a, s] < 0))) for a in own]
             moved = np.abs(responses[own[0], :, s])
             lag = rig.period * (1 + int(np.argmax(moved >= 0.63 * moved.max())))
-            band = None if sensor in rig.tracked else _edges(rig, sensor)
+            band = None if sensor in rig.tracked else _goal_in_band(rig, sensor)
             pairings.append(Pairing(sensor, tuple(levers), float(moved.max()), lag, band))
     return pairings
 
@@ -110,15 +110,20 @@ def _loss(rig: Rig, model: Model, pairings: Sequence[Pairing], seed: int) -> Cal
     return loss
 
 
-def _edges(rig: Rig, sensor: str) -> Callable[[Values], tuple[float, float]]:
-    """A band, given the setpoints. An open side ends with the sensor's range."""
+def _goal_in_band(rig: Rig, sensor: str) -> Callable[[Values, float], float]:
+    """Where setpoints move the edges, it keeps its distance from the nearer. An open side ends with the range."""
+    width = float(np.ptp(np.clip(rig.bands[sensor], *rig.ends(sensor))))
 
     @cache
-    def edges(setpoints: Values) -> tuple[float, float]:
-        low, high = np.clip(np.ravel(rig.band(sensor, np.array([setpoints]))), *rig.ends(sensor)).tolist()
-        return low, high
+    def edges(setpoints: Values) -> list[float]:
+        return list(map(float, np.clip(np.ravel(rig.band(sensor, np.array([setpoints]))), *rig.ends(sensor))))
 
-    return edges
+    def goal(setpoints: Values, aim: float) -> float:
+        low, high = edges(setpoints)
+        inset = min(min(aim, 1 - aim) * width, (high - low) / 2)
+        return low + inset if aim < 0.5 else high - inset
+
+    return goal
 
 
 def _response(rig: Rig, model: Model, sensors: Sequence[str], outputs: Mapping[str, float]) -> Floats:

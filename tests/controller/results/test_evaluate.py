@@ -200,6 +200,13 @@ def test_in_a_band_the_baselines_aim_inside_and_time_outside_is_scored(tmp_path)
     assert "T time outside band" in describe_evaluation(result)
 
 
+def test_the_aim_keeps_its_distance_from_an_edge_that_moves():
+    night = {"schedule": [["06:00", 19], ["22:00", 15]]}
+    rig = load_rig("room", {"cost": "heat + max(0, low - T) + max(0, T - 22)", "setpoints.low": night})
+    (pairing,) = pair(rig, partial(open_simulator, rig))
+    assert [pairing.band((0.3, low), 0.1) for low in (19, 15, 21.5)] == pytest.approx([19.5, 15.5, 21.75])
+
+
 def test_a_twin_meets_its_measured_inputs_and_the_policy_beats_the_pid(tmp_path):
     run("hotend", tmp_path, steps=720, sim=True)
     result = evaluate(tmp_path, on="twin", trials=2)
