@@ -46,8 +46,8 @@ def curves_chart(rig: Rig, curves: Mapping[str, Curve], by_episode: bool, logari
 
 def learning_curve(log: Log, by_episode: bool, logarithmic: bool = False) -> Curve:
     """Mean costs over successive stretches, each at the time when it ended."""
-    ends = charged(log)
-    times, costs = episode_costs(log) if by_episode else (log.time[ends], log.cost[ends])
+    own = charged(log)
+    times, costs = episode_costs(log) if by_episode else (log.time[own], log.cost[own])
     if not len(costs):
         return times, costs
     least = 1 if by_episode else LEAST
@@ -65,6 +65,6 @@ def episode_costs(log: Log) -> Curve:
     ends, starts = np.flatnonzero(log.marked(TERMINAL | TRUNCATED)), np.flatnonzero(log.marked(FIRST))
     which = np.searchsorted(starts, ends, side="right") - 1
     ends, starts = ends[which >= 0], starts[which[which >= 0]]
-    total, away = np.cumsum(log.cost), np.cumsum(log.in_mode(*NOT_THE_POLICY))
-    own = away[ends] == away[starts] - log.in_mode(*NOT_THE_POLICY)[starts]
+    total, away = np.cumsum(log.cost), np.flatnonzero(log.in_mode(*NOT_THE_POLICY))
+    own = np.searchsorted(away, starts) == np.searchsorted(away, ends)
     return log.time[ends[own]], (total[ends] - total[starts])[own]

@@ -169,7 +169,7 @@ def _side(rig: Rig, feature: Axis, cells: Ints) -> Side:
     title, widths = feature_label(rig, feature.name), np.diff(feature.points)
     if not len(widths) or np.allclose(widths, widths[0]):
         return even_side(title, _centres(feature)[cells])
-    marks = np.arange(len(feature.points)) + (0.0 if feature.interpolated else 0.5)
+    marks = np.arange(len(feature.points), dtype=np.float64) + (0.0 if feature.interpolated else 0.5)
     return uneven_side(title, cells.astype(np.float64), marks, feature.points)
 
 

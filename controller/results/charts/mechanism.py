@@ -35,7 +35,7 @@ class Diagram(NamedTuple):
 
 
 def joints_of(rig: Rig, twin: Twin) -> list[Joint]:
-    joints = []
+    joints: list[Joint] = []
     while f"_q{len(joints)}" in twin.point:
         position, speed = (twin.point.index(f"_{it}{len(joints)}") for it in "qv")
         state = twin.states[position]

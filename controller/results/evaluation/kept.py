@@ -16,7 +16,7 @@ from qloop.controller.store.reader import RunPath
 from qloop.controller.store.rows import Log
 
 FILE = "evaluation.npz"
-MOST_ROWS = 20_000  # of a trial: far more than a chart can show
+MOST_ROWS = 100_000  # from the start of a trial: a few MB at most
 
 
 class Kept(NamedTuple):
@@ -26,7 +26,7 @@ class Kept(NamedTuple):
 
 
 def keep(run: RunPath, result: Mapping[str, Any], first: Mapping[str, Log]) -> None:
-    arrays: dict[str, Any] = {name: log.data[:: 1 + len(log) // MOST_ROWS] for name, log in first.items()}
+    arrays: dict[str, Any] = {name: log.data[:MOST_ROWS] for name, log in first.items()}
     draft = Path(run, f"{FILE}.{os.getpid()}.new")
     try:
         with draft.open("wb") as file:

@@ -93,7 +93,7 @@ def _use(rig: Rig, name: str, logs: Sequence[Log]) -> dict[str, float]:
     if actuator.window:  # its pin goes on and off in each window that is neither empty nor full
         switches = sum(_pulses(np.abs(it), rig.period / actuator.window) for it in shares)
     else:
-        switches = sum(np.count_nonzero(np.diff(np.sign(it))) for it in shares)
+        switches = sum(int(np.count_nonzero(np.diff(np.sign(it)))) for it in shares)
     return {
         "use": float(sum(np.abs(it).sum() for it in shares) / rows),
         "movement": float(sum(np.abs(np.diff(it)).sum() for it in shares) / rows),

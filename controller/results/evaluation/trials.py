@@ -140,9 +140,10 @@ class Bench:
 
     @property
     def steps(self) -> int:
-        """The most that one agent's trials take, apart from waits between them."""
+        """The most that one agent's trials take, with the waits between them."""
         schedule = self._schedule
-        return (schedule.trials + (not (schedule.episodic or self._ranges))) * schedule.steps
+        unscored = LONGEST_RETURN * schedule.trials if self._ranges else not schedule.episodic
+        return (schedule.trials + unscored) * schedule.steps
 
     def measure(self, agent: Agent) -> list[Trial]:
         """Without episodes or a programme the device is as the last agent left it, so an unscored trial comes first."""

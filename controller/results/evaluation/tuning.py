@@ -78,7 +78,7 @@ def tune_pid(rig: Rig, model: Model, pairings: Sequence[Pairing], aims: Sequence
     best = np.column_stack([np.log([[2 / it.reach, it.lag, it.lag / 30] for it in pairings]), logit(aims)])
 
     def gains(point: Floats) -> Gains:
-        return Gains(*np.exp(point[:3]).tolist(), float(expit(point[3])))
+        return Gains._make([*np.exp(point[:3]).tolist(), float(expit(point[3]))])
 
     def tried(loop: int, guess: Floats) -> float:
         points = best.copy()
