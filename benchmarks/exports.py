@@ -1,4 +1,4 @@
-"""Exported policies beside `load_policy`, what they take of small processors, and the heater alone on an emulated Uno."""
+"""Exported policies beside `load_policy`, what they take of small processors, and the heater alone on an Uno."""
 
 import argparse
 import sys
@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import qloop
+from qloop.controller.cli.tables import describe_fit, describe_needs
 from qloop.controller.export.needs import TARGETS
 from qloop.controller.policy.lookahead import agent_of
 from qloop.controller.runtime.devices import open_simulator
@@ -64,6 +65,18 @@ def agreement(name, run, readings):
             print(f"          emulated  {board.flash:,}, {board.ram:,}, {usual:.3g} and {longest:.3g}{note}")
 
 
+def fitted(run, board):
+    result = qloop.export(run, header := run / "fitted.h", board=board, max_loss=100)
+    policy, needs = qloop.load_policy(run), result["needs"][board]
+    print(f"  for {needs['board']}: {describe_fit(result['table'])}\n  {describe_needs(needs)}")
+    each = policy, exported.CPolicy(policy.rig, header, "-DQLOOP_SINGLE=1")
+    print(
+        "  cost {:.4g} under load_policy, and {:.4g} in 32 bits".format(
+            *(exported.closed_loop_cost(policy.rig, it, 10) for it in each)
+        )
+    )
+
+
 def alone(run, target, minutes):
     rig = qloop.load_rig("heater", exported.SHIELD_PINS | {"setpoints.target.value": target})
     elf = compile_sketch(main := qloop.write_sketch(rig, run / "alone", policy=run)["main"])
@@ -105,6 +118,8 @@ def main():
             (rig, overrides, steps), run = CASES[name], Path(folder, name)
             qloop.run(qloop.load_rig(rig, overrides), run, steps=steps, seed=options.seed, sim=True)
             agreement(name, run, options.readings)
+            if name == "cartpole":
+                fitted(run, "esp32")
             if name == "twin":
                 faults(run, alone(run, 45, options.minutes))
 

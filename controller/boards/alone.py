@@ -15,6 +15,7 @@ from qloop.controller.store.reader import RunPath
 from qloop.drivers.errors import InputError
 
 MICROPYTHON_ROOM = 12_000  # bytes of table, which such a board holds in RAM, and twice over while it compiles
+PART_FLASH, PART_RAM = 700, 20  # bytes that are left for each sensor and actuator
 CELL = 13  # bytes of a number in the log, at most
 
 
@@ -47,6 +48,8 @@ def policy_aboard(
         packed, table = fit(practised, room, max_loss)
     else:
         target = MICROPYTHON if micropython else TARGETS[name or "uno"]
+        parts = len(rig.sensors) + len(rig.actuators)
+        target = target._replace(flash=target.flash - PART_FLASH * parts, ram=target.ram - PART_RAM * parts)
         packed, table = fit_board(practised, rig, target, max_loss, room)
     line_seconds = CELL * (1 + len(rig.names)) * 10 / rig.device.baud
     unset = [key for key, it in rig.setpoints.items() if it.value is None and not it.timetable]

@@ -23,9 +23,11 @@ def describe_fit(table: dict[str, Any]) -> str:
 
 def describe_needs(needs: dict[str, Any]) -> str:
     usual, longest = (
-        f"{it:.2g} s" if it >= 0.1 else f"{it * 1e3:.2g} ms" for it in (needs["usual_seconds"], needs["seconds"])
+        f"{it:.3g} s" if it >= 0.1 else f"{it * 1e3:.3g} ms" for it in (needs["usual_seconds"], needs["seconds"])
     )
     return (
         f"On {needs['board']} it takes about {needs['flash']:,} bytes of flash and {needs['ram']:,} of RAM, "
-        f"and a step {usual}, or at worst {longest}." + " That is too much for it." * (not needs["fits"])
+        f"and a step {usual}, or at worst {longest}."
+        + " That is too much: give --board to fit it."
+        * (not needs["fits"])
     )

@@ -21,6 +21,7 @@ def export(
     path: str | os.PathLike[str],
     format: str | None = None,
     *,
+    board: str | None = None,
     max_bytes: int | None = None,
     max_loss: float = MAX_LOSS,
 ) -> dict[str, Any]:
@@ -29,12 +30,16 @@ def export(
     The tables in code are exact unless they exceed `max_bytes`. Then they are shrunk, or refused if that loses
     over `max_loss` percent in closed loop; "table" in the result has the figures. With no `max_bytes`, a C header
     also carries a policy that fits an Uno, for AVR compilers alone: see "avr", or else "avr_refused". "needs" has a
-    header's flash, RAM and time on some boards.
+    header's flash, RAM and time on some boards. With a `board`, the header is made to fit that one alone.
     """
     path = Path(path)
     format = _format(path, format)
     if max_bytes is not None and (format not in ("c", "python") or max_bytes < 1):
         raise InputError("--max-bytes is a number above 0, and is for the formats c and python")
+    if board is not None and format != "c":
+        raise InputError("--board is for the format c")
+    if board is not None and board not in TARGETS:
+        raise InputError(f"unknown board {board!r}; {suggest(board, TARGETS)}")
     result: dict[str, Any] = {"file": str(path), "format": format}
     if format == "csv":
         with RunReader(run) as reader, replacing(path) as file:
@@ -44,6 +49,10 @@ def export(
         with replacing(path) as file:
             if format in ("json", "npz"):
                 (data.write_json if format == "json" else data.write_npz)(learned, file)
+            elif board:
+                packed, table = fit_board(learned, learned.rig, TARGETS[board], max_loss, max_bytes)
+                result |= {"needs": {board: table.pop("needs")}, "table": table}
+                file.write(code.c_header(learned, packed, frugal=True).encode())
             else:
                 result |= _write_code(learned, file, format, max_bytes, max_loss)
     return result | {"bytes": path.stat().st_size}

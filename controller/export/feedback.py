@@ -13,7 +13,7 @@ import numpy as np
 
 from qloop.controller.kernels.jit import portable
 from qloop.controller.learning.twin.rest import rest_point
-from qloop.controller.model.estimator import make_estimator
+from qloop.controller.model.estimator import around, make_estimator
 from qloop.controller.policy.lookahead import Lookahead
 from qloop.controller.policy.qfunction import QFunction
 from qloop.controller.policy.stages import smoothed
@@ -21,6 +21,7 @@ from qloop.controller.rig.aims import Aims
 from qloop.controller.rig.schema import Rig
 from qloop.controller.store.rows import Floats
 
+REST, TURN, SLOPES = range(3)  # the rows of a law
 SHIFT = 0.002  # of a range: small enough that the steady state stays within the outputs' reach
 
 
@@ -28,14 +29,14 @@ SHIFT = 0.002  # of a range: small enough that the steady state stays within the
 def steer(law: Floats, point: Floats, setpoints: Floats, outputs: Floats) -> int:
     """Set the outputs. As `decide` does, it returns −1 if they are not finite.
 
-    `law` has a row for each output: its slopes by the point and by the setpoints, and last a constant.
+    `law` has a column for each entry of the point and each setpoint. Its rows are their values at rest, the turn of
+    any that is an angle, and then each output's slopes by them.
     """
     for j in range(len(outputs)):
-        output = law[j, len(point) + len(setpoints)]
-        for i in range(len(point)):
-            output += law[j, i] * point[i]
-        for s in range(len(setpoints)):
-            output += law[j, len(point) + s] * setpoints[s]
+        output = law[REST, len(point) - len(outputs) + j]
+        for i in range(len(point) + len(setpoints)):
+            value = point[i] if i < len(point) else setpoints[i - len(point)]
+            output += law[SLOPES + j, i] * around(value - law[REST, i], law[TURN, i])
         if not math.isfinite(output):
             return -1
         outputs[j] = output
@@ -66,9 +67,9 @@ def feedback_law(rig: Rig, function: QFunction) -> Floats:
     middle = constant(given)
     for i, scale in scales.items():
         law[:, i] = (constant(given + SHIFT * scale * (np.arange(len(given)) == i)) - middle) / (SHIFT * scale)
-    offset = middle - law @ given
-    law[:, places] = gains
-    return np.column_stack([law, offset])
+    turns = np.zeros(len(given))
+    law[:, places], turns[places] = gains, riccati.turn
+    return np.vstack([given, turns, law])
 
 
 class Steering(Lookahead):

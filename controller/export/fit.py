@@ -32,8 +32,7 @@ FEWEST_STAGES = 6  # of a rollout: with fewer, linear feedback tends to do bette
 def fit(learned: Learned, room: int | None, max_loss: float = MAX_LOSS) -> tuple[Packed, dict[str, Any]]:
     """The tables in at most `room` bytes, and what to tell the user. A loss over `max_loss` percent is refused."""
     function = learned.function
-    if not 0 <= max_loss < math.inf:
-        raise InputError(f"--max-loss is {max_loss:g}; give a percentage of 0 or more")
+    _check(max_loss)
     if room is None and (needed := _full_size(function)) > MAX_BYTES:
         raise InputError(f"the table takes {needed:,} bytes and source code holds {MAX_BYTES:,}; use --format npz")
     packed = _shrink(learned, function, room)
@@ -48,6 +47,7 @@ def fit_board(
 
     A rollout is shortened until it fits or, if that will not do, replaced by a law of feedback.
     """
+    _check(max_loss)
     try:
         return _first_to_fit(learned, rig, target, max_loss, room, _shortened(learned.function))
     except InputError:
@@ -56,6 +56,11 @@ def fit_board(
     law = feedback_law(learned.rig, learned.function)
     plain = replace(learned.function, tables=(), regulator=replace(regulator, lengths=regulator.lengths[:1]))
     return _first_to_fit(learned, rig, target, max_loss, room, [plain], law)
+
+
+def _check(max_loss: float) -> None:
+    if not 0 <= max_loss < math.inf:
+        raise InputError(f"--max-loss is {max_loss:g}; give a percentage of 0 or more")
 
 
 def _first_to_fit(

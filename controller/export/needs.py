@@ -53,7 +53,7 @@ CORTEX_M0 = Processor(_THUMB, _costs(80, 135, 450, 65, 2, 2, 2, 4, 6, 6, 20, 6, 
 
 
 class Target(NamedTuple):
-    """A board. Its `flash` and `ram` are what a sketch with no host leaves to the policy."""
+    """A board. Its `flash` and `ram` are what a sketch with no host leaves to the policy and the parts."""
 
     title: str
     processor: Processor
@@ -64,8 +64,8 @@ class Target(NamedTuple):
 
 
 TARGETS = {
-    "uno": Target("an Uno", AVR, 16e6, 32_256 - 6000, 2048 - 480),
-    "leonardo": Target("a Leonardo", AVR, 16e6, 28_672 - 8500, 2560 - 480),
+    "uno": Target("an Uno", AVR, 16e6, 32_256 - 5000, 2048 - 360),
+    "leonardo": Target("a Leonardo", AVR, 16e6, 28_672 - 7500, 2560 - 360),
     "mega": Target("a Mega", AVR, 16e6, 60_000, 8192 - 500),  # constants must lie in its first 64 kB
     "zero": Target("a Zero", CORTEX_M0, 48e6, 262_144 - 40_000, 32_768 - 6000),
     "r4": Target("an Uno R4", CORTEX_M4F, 48e6, 262_144 - 70_000, 32_768 - 16_000),

@@ -122,7 +122,7 @@ def micropython_outputs(rig, module, rows, *options):
         return outputs(rig, policy, rows)
 
 
-def meet_fault(policy, fault, after=60, periods=150, seed=0):
+def meet_fault(policy, fault, after=60, periods=400, seed=0):
     """The heater under a policy, with a probe that fails after so many periods.
 
     Returns the hottest that it gets, and the periods until the policy gives a fault for good, or None.

@@ -13,15 +13,20 @@ def command(
     format: Annotated[
         str | None, typer.Option("--format", metavar="F", help="c, python, json, npz or csv; by default, FILE's kind.")
     ] = None,
+    board: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Fit C to uno, mega, leonardo, r4, zero, esp32, rp2040 or esp8266."),
+    ] = None,
     max_bytes: MaxBytesOption = None,
     max_loss: MaxLossOption = 3.0,
     as_json: options.JsonOption = False,
 ) -> None:
     """Write a run's policy as C, Python, JSON or npz, or its log as CSV."""
+    from qloop.controller.boards.catalogue import board_key
     from qloop.controller.export.export import export
 
     with options.aside():
-        result = export(run, out, format, max_bytes=max_bytes, max_loss=max_loss)
+        result = export(run, out, format, board=board and board_key(board), max_bytes=max_bytes, max_loss=max_loss)
     options.show(result, as_json, _describe)
 
 

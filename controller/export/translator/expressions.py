@@ -82,7 +82,7 @@ class Expressions:
             case ast.Attribute(value=value, attr=name):
                 owner = self.evaluate(value)
                 if isinstance(owner, Record):
-                    return self.element(owner.records[name], owner.index)
+                    return self.element(owner.records[name], owner.at)
                 return self.known(getattr(owner, name))
             case ast.Subscript(value=value, slice=where):
                 return self._subscript(self.evaluate(value), where)
@@ -111,7 +111,8 @@ class Expressions:
         raise self.refusal(node)
 
     def known(self, value: Any) -> Any:
-        return self.arithmetic.constant(value) if isinstance(value, int | float | np.number | np.bool_) else value
+        value = value.item() if isinstance(value, np.generic) else value
+        return self.arithmetic.constant(value) if isinstance(value, int | float) else value
 
     def call(self, node: ast.Call, wanted: bool = True) -> Code:
         """Unless its result is `wanted`, a kernel need not work that out."""
@@ -197,7 +198,7 @@ class Expressions:
 
     def _invoke(self, kernel: Any, arguments: Sequence[Any], wanted: bool) -> Code:
         callee = self.translation.specialise(kernel, arguments)
-        numbers = [it.index if isinstance(it, Record) else it for it in arguments if isinstance(it, Code | Record)]
+        numbers = [it.at if isinstance(it, Record) else it for it in arguments if isinstance(it, Code | Record)]
         pairs = list(zip(callee.parameters, numbers, strict=True))
         if any(code.effects and not place.live for place, code in pairs):
             for place, code in pairs:

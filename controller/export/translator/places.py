@@ -26,7 +26,7 @@ class Kind(IntEnum):
         return cls.BOOL if array.dtype.kind == "b" else cls.REAL
 
     def convert(self, value: float) -> float:
-        return (bool, int, int, float)[self](value)  # type: ignore[no-any-return]
+        return (bool, int, int, float)[self](value)
 
 
 TYPES = {Kind.BOOL: "bool", Kind.INT: "int", Kind.LONG: "long", Kind.REAL: "qloop_real"}  # in C
@@ -121,7 +121,7 @@ class Line(NamedTuple):
 
 class Record(NamedTuple):
     records: NDArray[Any]
-    index: Code
+    at: Code
 
 
 class Pointer(NamedTuple):

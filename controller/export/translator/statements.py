@@ -60,7 +60,7 @@ class Statements(Expressions):
         """All the values are worked out before any is stored."""
         lines: list[Line] = []
         stored: set[Place] = set()
-        codes = [it.index if isinstance(it, Record) else it for it in values]
+        codes = [it.at if isinstance(it, Record) else it for it in values]
         places = [self._place_of(target, value) for target, value in zip(targets, values, strict=True)]
         tangled = len(codes) > 1 and any(isinstance(it, Code) and it.effects for it in codes)
         kept: dict[int, Code] = {}
@@ -88,7 +88,7 @@ class Statements(Expressions):
     def _element_of(self, target: ast.expr) -> tuple[Any, Code]:
         match target:
             case ast.Attribute(value=value, attr=name) if isinstance(record := self.evaluate(value), Record):
-                return record.records[name], record.index
+                return record.records[name], record.at
             case ast.Subscript(value=value, slice=where):
                 data = self.evaluate(value)
                 return data, self.index(data, where)
@@ -103,7 +103,7 @@ class Statements(Expressions):
                 self.names[target.id] = value
                 return []
             place.take(code)
-            self.names[target.id] = value._replace(index=self.load(place)) if isinstance(value, Record) else place
+            self.names[target.id] = value._replace(at=self.load(place)) if isinstance(value, Record) else place
             left = Code(place.name, place.kind, reads=frozenset([place]))
         else:
             data, index = self._element_of(target)

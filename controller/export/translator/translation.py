@@ -106,11 +106,14 @@ class Translation:
         function.parameters = []
         for name, argument in zip(names, arguments, strict=True):
             body.names[name] = argument
-            if isinstance(argument, Code | Record):
-                is_record = isinstance(argument, Record)
-                function.parameters.append(place := body.place(name, "index" if is_record else None))
-                place.take(argument.index if is_record else argument)
-                body.names[name] = argument._replace(index=body.load(place)) if is_record else place
+            if isinstance(argument, Record):
+                function.parameters.append(place := body.place(name, "index"))
+                place.take(argument.at)
+                body.names[name] = argument._replace(at=body.load(place))
+            elif isinstance(argument, Code):
+                function.parameters.append(place := body.place(name))
+                place.take(argument)
+                body.names[name] = place
         if function not in self._done:
             function.uses = set()
             function.lines = body.block(tree.body)[0]
@@ -172,7 +175,7 @@ def _own_names(tree: ast.FunctionDef) -> set[str]:
 def _source(program: Program, parameters: Sequence[float]) -> str:
     """A program as a kernel. Each assignment has a variable of its own, so that constants are seen as such."""
     variables = {name: f"({value!r})" for name, value in zip(program.parameters, parameters, strict=True)}
-    lines = []
+    lines: list[str] = []
 
     def assign(name: str, value: str) -> str:
         variable = f"v{len(lines)}_{name.strip('_')}"

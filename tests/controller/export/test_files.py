@@ -165,6 +165,9 @@ def test_what_is_refused(tmp_path):
         (tmp_path / "x", None, {}, "give --format"),
         (tmp_path / "x", "pyton", {}, "did you mean 'python'"),
         (tmp_path / "x.csv", None, {"max_bytes": 10}, "is for the formats c and python"),
+        (tmp_path / "x.py", None, {"board": "uno"}, "is for the format c"),
+        (tmp_path / "x.h", None, {"board": "esp3"}, "did you mean 'esp32'"),
+        (tmp_path / "x.h", None, {"board": "uno", "max_loss": -1}, "give a percentage"),
         (tmp_path / "x.h", None, {"max_loss": float("nan")}, "give a percentage"),
     ]:
         with pytest.raises(InputError, match=message):
@@ -179,4 +182,7 @@ def test_the_command(learned, cli, tmp_path):
     assert re.search(
         r"On an Uno it takes about [\d,]+ bytes of flash and \d+ of RAM, and a step [\d.]+ ms", done.stdout
     )
+    assert cli("export", learned("replay"), "--board", "Pico", "-o", "pico.h", "--json").json["needs"].keys() == {
+        "rp2040"
+    }
     assert "qloop_step" in (tmp_path / "new/policy.h").read_text()

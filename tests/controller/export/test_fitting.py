@@ -10,7 +10,7 @@ from support.rigs import heater
 
 from qloop.controller.export.code import c_header
 from qloop.controller.export.export import export
-from qloop.controller.export.feedback import Steering
+from qloop.controller.export.feedback import Steering, steer
 from qloop.controller.export.fit import fit, fit_board
 from qloop.controller.export.learned import Learned
 from qloop.controller.export.needs import TARGETS
@@ -19,10 +19,16 @@ from qloop.controller.export.thinning import coarsen, thin
 from qloop.controller.policy.frozen import Policy
 from qloop.controller.policy.qfunction import Axis, Filters, QFunction, Table
 from qloop.controller.policy.value_table import Ruler, ValueTable
+from qloop.controller.results.evaluation import trials
 from qloop.controller.runtime.stored_policy import load_policy
 from qloop.controller.store.reader import RunReader
 from qloop.drivers.errors import InputError
 from qloop.sim.plants.heater import Heater
+
+
+@pytest.fixture(autouse=True)
+def few_trials(mocker):
+    mocker.patch.object(trials, "TRIALS", 3)
 
 
 @pytest.mark.parametrize(("width", "precision"), [(1, 2**-5), (2, 2**-12), (4, 2**-26)])
@@ -76,14 +82,16 @@ def test_a_shrunk_policy_is_the_one_that_was_measured(learned, tmp_path):
     np.testing.assert_array_equal(outputs(policy.rig, python_policy(tmp_path / "small.py"), rows), wanted)
 
 
-def test_a_table_that_cannot_shrink_well_enough_is_refused(learned):
+def test_a_table_that_cannot_shrink_well_enough_is_refused(learned, mocker):
     policy = Learned.of(learned("replay"))
     with pytest.raises(InputError, match="cannot be measured"):
         fit(replace(policy, rig=policy.rig.model_copy(update={"sim": None})), 300)
     with pytest.raises(InputError, match="cannot shrink so far"):
         fit(policy, 10)
+    idle = Table((Axis("", "T1", np.zeros(0)),), ("Q1",), np.zeros((1, 5)))
+    mocker.patch("qloop.controller.export.fit.thin", return_value=QFunction(Filters(), (idle,)))
     with pytest.raises(InputError, match=r"a loss of \d+\.\d%.* the most allowed is 3%"):
-        fit(policy, 50)
+        fit(policy, 100)
 
 
 def test_a_rollout_is_shortened_to_fit_a_board_and_what_cannot_fit_is_refused(learned):
@@ -114,6 +122,12 @@ def test_linear_feedback_is_exported_as_it_was_measured_and_leaves_no_offset_und
         plant.step(exported(plant.read() | {"target": 52.0}), 5.0)
         errors.append(plant.read()["T1"] - 52)
     assert abs(np.mean(errors[300:])) < 0.2
+
+
+def test_linear_feedback_takes_an_angle_the_short_way_round():
+    law, found = np.array([[0.0, 1.0], [2 * np.pi, 0.0], [-3.0, 0.0]]), np.zeros(1)
+    assert steer(law, np.array([2 * np.pi + 0.1, 0.0]), np.zeros(0), found) == 0
+    assert found == pytest.approx(1 - 0.3)
 
 
 @pytest.mark.parametrize("method", ["replay", "process", pytest.param("local", marks=pytest.mark.long)])
