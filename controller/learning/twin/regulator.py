@@ -28,7 +28,7 @@ THRIFT = 0.05  # of the blur: the error that is accepted for the sake of spendin
 WALL = 0.03  # of a sensor's range: to be this far past a limit costs as much as missing the aim by a quarter of it
 RUNGS = range(-5, 8)  # the wears to try, as powers of 4 times the one that weighs a move like its effect
 TRADE = 0.125  # halving the movement is worth a twelfth of the cost
-ALMOST = 1.05  # times the best cost
+ALMOST = 1.1  # times the best cost: chance alone moves a rehearsal by half as much
 STICKING = 1.3  # the same while calm, for outputs with levels: wear makes them stick, with an error that lasts
 STILL = 0.01  # of an output's range in a period: less movement than this wears nothing
 

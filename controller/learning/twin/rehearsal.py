@@ -49,6 +49,7 @@ class Rehearsal:
         self.jumps = bool(lasting)
         self._jumps = np.repeat([0 * low, *jumps], [self._calm] + [lasting] * len(jumps), axis=0)
         self._spans = np.array([np.ptp(rig.ends(name)) or 1.0 for name in rig.actuators])
+        self._gains = np.repeat([MISJUDGED, MISJUDGED, 1 / MISJUDGED], [self._calm, lasting, lasting])
         self._loads = np.zeros((len(self._jumps), len(rig.actuators)))
         self._loads[:ACT] = LOAD * self._spans * (-1) ** np.arange(len(rig.actuators))
         self._noise = np.random.default_rng(0).standard_normal((len(self._loads), len(rig.sensors))) * self._plant.noise
@@ -65,24 +66,29 @@ class Rehearsal:
         for _ in range(SETTLING):
             agent.watch(tuple(values[:-m].tolist()))
         costs, moves = np.zeros(len(self._loads)), np.zeros((len(self._loads), m))
-        step = bound(_step, plant, self._cost, values, felt, felt, felt)
+        step = bound(_step, plant, self._cost, values, felt, felt, felt, 1.0)
         for t, load in enumerate(self._loads):
             values[:p] += self._noise[t]
             values[p : -2 * m] = self._course[min(t, len(self._course) - 1)] + self._jumps[t]
             felt[:] = agent.choose(tuple(values[:-m].tolist()), self._all)
-            costs[t], moves[t] = step(plant, self._cost, values, felt, self._rest[-m:], load), values[-m:]
+            costs[t], moves[t] = (
+                step(plant, self._cost, values, felt, self._rest[-m:], load, self._gains[t]),
+                values[-m:],
+            )
         cost, calm = np.nan_to_num([costs.mean(), costs[: self._calm].mean()], nan=math.inf).tolist()
         return Outcome(cost, calm, float((np.abs(moves) / self._spans).max(axis=1).mean()))
 
 
 @kernel
-def _step(plant: Estimator, cost: Routine, values: Floats, outputs: Floats, rest: Floats, load: Floats) -> float:
+def _step(
+    plant: Estimator, cost: Routine, values: Floats, outputs: Floats, rest: Floats, load: Floats, gain: float
+) -> float:
     """Apply the outputs for a period, bring the values up to date, and return the cost."""
     m = len(outputs)
     for j in range(m):
         change = outputs[j] - values[len(values) - 2 * m + j]
         values[len(values) - 2 * m + j], values[len(values) - m + j] = outputs[j], change
-        outputs[j] = rest[j] + MISJUDGED * (outputs[j] - LATE * change - rest[j]) + load[j]
+        outputs[j] = rest[j] + gain * (outputs[j] - LATE * change - rest[j]) + load[j]
     send(plant, outputs)
     run(plant.step, plant.point, plant.point)
     run(plant.read, plant.point, values)
