@@ -26,6 +26,13 @@ class Gate:
     latches a trip. With `bridges`, a failed sensor that control can do without shows its last good reading.
     """
 
+    guard: Guard
+    _limits: list[tuple[int, float, float]]
+    _last: int  # where the outputs end in the guard's values
+    _periods: int
+    _idle: bool
+    _resting: bool
+
     def __init__(self, rig: Rig, actions: Actions, frozen: bool = False, bridges: bool = True) -> None:
         self._rig, self._actions, self._frozen, self._bridges = rig, actions, frozen, bridges
         self._only_safe = 1 << actions.safe
@@ -122,7 +129,7 @@ class Gate:
             for record, (name, sensor) in zip(guard.sensors, sensors.items(), strict=True):
                 if not (sensor.discrete or sensor.max_jump):  # nothing says how fast a measured input may move
                     record.max_jump = math.inf if name in testimony.twin.inputs else sensor.span * self._frozen
-        guard.limits["rationed"] &= ~testimony.effects.any(axis=1)[guard.limits["sensor"]]
+        guard.limits["rationed"] &= ~testimony.effects[guard.limits["sensor"]].any(axis=1)
 
     def end_contact(self) -> None:
         """The twin has proved itself: first contact stays only for a limit that the twin knows nothing about."""

@@ -66,8 +66,8 @@ class ActuatorRecord(NamedTuple):
     low: float
     high: float
     continuous: bool
-    first: int  # its levels are `count` of the guard's, from this one on
-    count: int
+    first: int  # where its levels begin among the guard's, and how many there are
+    levels: int
     gap: float  # the least between two levels
     max_step: float
     min_on: float  # in periods
@@ -169,10 +169,10 @@ def _actuator(actuator: Actuator, first: int, period: float) -> ActuatorRecord:
     levels, safe = actuator.levels, actuator.safe
     slack = 1.0 if actuator.range else 1 + 1e-6  # so that rounding, in 32 bits too, does not bar the next level
     # With a window it is the device that switches, and that keeps to the least times.
-    dwell = (0 if actuator.window else ticks(seconds, period) for seconds in (actuator.min_on, actuator.min_off))
+    on, off = (0 if actuator.window else ticks(seconds, period) for seconds in (actuator.min_on, actuator.min_off))
     gap, step = min(np.diff(levels), default=0.0), (actuator.max_step or math.inf) * slack
     return ActuatorRecord(
-        safe, levels[0], levels[-1], bool(actuator.range), first, len(levels), gap, step, *dwell, safe, safe, safe
+        safe, levels[0], levels[-1], bool(actuator.range), first, len(levels), gap, step, on, off, safe, safe, safe
     )
 
 

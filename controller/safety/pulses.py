@@ -43,7 +43,7 @@ def cross_examine(g: Guard, w: Witness) -> bool:
         test.cornered, test.undecided = False, 0
     if doubted >= 0 and test.clock < 0:
         _begin(g, w)
-    if doubted >= 0 and test.clock >= 0 and test.count % 2:
+    if doubted >= 0 and test.clock >= 0 and test.turns % 2:
         _pulse(g, w)
     return disputed
 
@@ -57,7 +57,7 @@ def _begin(g: Guard, w: Witness) -> None:
         if pulse.half and (a.output != a.safe or not g.status[0].manual):
             # With nothing in use, the strongest; after an undecided round, another if there is one.
             merit = (w.efforts[j].usual + 0.01 * (a.high - a.low)) / (pulse.size * pulse.half)
-            merit *= 1e-6 if j == test.actuator and test.count >= LONGEST_ROUND else 1.0
+            merit *= 1e-6 if j == test.actuator and test.turns >= LONGEST_ROUND else 1.0
             if merit > best:
                 best, chosen = merit, j
     if chosen < 0:
@@ -65,7 +65,7 @@ def _begin(g: Guard, w: Witness) -> None:
     pulse = w.pulses[test.sensor * len(g.actuators) + chosen]
     if chosen != test.actuator:
         test.half, test.size = min(pulse.half * (1 + test.failures), LONGEST_HALF), pulse.size
-    test.actuator, test.clock, test.count, test.way, test.kicks = chosen, 0, 0, 0.0, False
+    test.actuator, test.clock, test.turns, test.way, test.kicks = chosen, 0, 0, 0.0, False
     for s in range(len(w.checks)):
         c = w.checks[s]
         c.score, c.sum_x, c.sum_y = 0, 0.0, 0.0
@@ -113,8 +113,8 @@ def _observe(g: Guard, w: Witness) -> None:
             c.x_turn, c.y_turn = c.x_turn + x * last_x, c.y_turn + y * last_y
             c.sum_x, c.sum_y = 0.0, 0.0
     if test.clock == 2 * test.half:
-        test.clock, test.count = 0, test.count + 1
-        if test.count > BEFORE + len(w.estimator.flight) // (2 * test.half):
+        test.clock, test.turns = 0, test.turns + 1
+        if test.turns > BEFORE + len(w.estimator.flight) // (2 * test.half):
             _judge(g, w)
         _plan(g, w)
 
@@ -134,7 +134,7 @@ def _plan(g: Guard, w: Witness) -> None:
     """At the end of a pause, set the pulse against what the agent did in it."""
     test = w.test[0]
     a, effort, length = g.actuators[test.actuator], w.efforts[test.actuator], 2 * test.half
-    if test.count % 2:
+    if test.turns % 2:
         drive, two_way = effort.total / length - a.safe, a.low < a.safe < a.high
         enough = 0.0 if test.cornered else w.pulses[test.sensor * len(g.actuators) + test.actuator].size / 2
         if g.status[0].manual or (not test.way if two_way else abs(drive) > enough):
@@ -165,9 +165,9 @@ def _judge(g: Guard, w: Witness) -> None:
         for s in range(len(w.checks)):
             if w.checks[s].score >= DECIDES - 1:  # the others had the same pulses, if not made to their measure
                 acquit(w.checks[s])
-    elif c.score <= -DECIDES or test.count >= LONGEST_ROUND:
+    elif c.score <= -DECIDES or test.turns >= LONGEST_ROUND:
         if c.score <= -DECIDES:  # a second round is of no use if there was drive to take away, and it never stirred
-            frozen = c.standing == DISPUTED and not test.kicks and c.still >= 2 * test.half * test.count
+            frozen = c.standing == DISPUTED and not test.kicks and c.still >= 2 * test.half * test.turns
             test.failures += ROUNDS if frozen else 1
         else:
             test.undecided = min(test.undecided + 1, ROUNDS)

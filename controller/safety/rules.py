@@ -74,8 +74,8 @@ def propose(g: Guard, action: int) -> bool:
     allowed = True
     for j in range(len(g.actuators) - 1, -1, -1):
         a = g.actuators[j]
-        level = g.levels[a.first + action % a.count]
-        action //= a.count
+        level = g.levels[a.first + action % a.levels]
+        action //= a.levels
         output = _nearest(g, j, level)
         g.values[g.status[0].first_output + j] = output
         allowed = allowed and (output == level or (a.continuous and abs(output - level) < 0.999 * a.gap))
@@ -90,13 +90,13 @@ def _nearest(g: Guard, j: int, wanted: float) -> float:
     if a.continuous or edge == wanted:
         return edge
     best, least = a.safe, math.inf
-    for k in range(a.first, a.first + a.count):
+    for k in range(a.first, a.first + a.levels):
         level = g.levels[k]
         inside = a.least <= level <= a.most
         distance = abs(level - edge) + (0.0 if inside else a.high - a.low)
         if distance < least and (inside or min(a.safe, edge) <= level <= max(a.safe, edge)):
             best, least = level, distance
-    return best
+    return float(best)
 
 
 @portable

@@ -89,7 +89,7 @@ class Test(NamedTuple):
     size: float = 0.0
     way: float = 0.0  # 1 if the pulses raise the output, -1 if they lower it
     clock: int = -1  # periods into this pulse or pause; -1 if a round is yet to begin
-    count: int = 0  # pulses and pauses in this round
+    turns: int = 0  # pulses and pauses in this round
     kicks: bool = False  # they add drive, where usually they take it away
     moved: bool = False  # the last pulse was let through
     cornered: bool = False  # a limit has left no room to add drive
@@ -132,7 +132,7 @@ def make_witness(rig: Rig, twin: Twin) -> tuple[Witness, Floats]:
     if not free:  # only its first move says anything about a device that may be anywhere a little later
         responses[:, :, 8:] = 0.0
     young = is_young(twin)
-    checks, pulses, effects = [], [], np.zeros(responses.shape[:2])
+    checks, pulses, effects = [], [], np.zeros((len(rig.sensors), len(rig.actuators)))
     for s, (name, sensor) in enumerate(rig.sensors.items()):
         noise, horizon = max(estimator.noise[s], FINEST * sensor.span), 0
         for j, actuator in enumerate(rig.actuators.values()):

@@ -9,6 +9,7 @@ from qloop.controller.model.twin import Reading, State, Twin
 from qloop.controller.policy.frozen import Policy
 from qloop.controller.policy.qfunction import Axis, Filters, QFunction, Table
 from qloop.controller.rig.actions import Actions
+from qloop.controller.safety import tick
 from qloop.controller.safety.gate import Gate
 from qloop.controller.safety.recall import Testimony as Witnessed
 
@@ -48,6 +49,22 @@ def test_a_load_is_tested_and_accepted_even_by_a_poor_twin(twin, keys):
     assert bench.run(400) is None
     assert 1 <= bench.tests <= 4
     assert bench.block.true == pytest.approx(45, abs=4)
+
+
+@pytest.mark.parametrize(("rows", "trips"), [(1000, True), (50, False)])
+def test_a_weak_answer_fails_unless_the_twin_is_young(rows, trips):
+    bench = Bench(Block(gain=0.6), gain=2.0, rows=rows)
+    assert bool(bench.run(600)) == trips
+    assert bench.tests
+
+
+def test_the_gate_says_when_it_brakes():
+    bench = Bench(Block())
+    bench.wish, braked = (100.0,), []
+    for _ in range(30):
+        bench.run(1)
+        braked.append(bool(bench.gate.found & tick.BRAKED))
+    assert braked.index(True) == [outputs == (100.0,) for outputs in bench.applied].index(False)
 
 
 def test_a_device_that_agrees_with_its_twin_is_left_alone():
