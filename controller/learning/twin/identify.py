@@ -109,18 +109,28 @@ def _challengers(
 def _earned(challenger: _Challenger, incumbent: Twin, held: Marks) -> bool:
     """Better on the held-out rows, little worse on the incumbent's own, and of one mind on what is settled."""
     marks, holdout = challenger.marks, held.holdout
-    hidden, old = holdout.hidden, ~holdout.fresh
-    gain = marks.over(held, hidden)
-    # What it gains on the new rows may make up for a loss on the old, unless the new are just an upset, which it too
-    # finds much harder. A young incumbent's own rows flatter it.
-    upset = ratio(marks.ahead[hidden], marks.ahead[old]) > SURPRISING and incumbent.facts.get("rows", 0) >= MATURE
-    # One that no longer finds a response in some sensor need only keep up on the others.
-    needed = TOLERANCE if np.any(held.modelled & ~marks.modelled) else 1.0
+    gain, old = marks.over(held, holdout.hidden), ~holdout.fresh
+    mature = incumbent.facts.get("rows", 0) >= MATURE
+    if mature:  # to expect more of the loads does not make it the better model of the device
+        gain = max(gain, marks.over(holdout.mark(_as_wary(incumbent, challenger.twin)), holdout.hidden))
+    if mature and ratio(marks.ahead[holdout.fresh], marks.ahead[old]) > SURPRISING:
+        # The challenger too finds the fresh rows much harder, so they hold an upset, to which any fit bends a little.
+        needed, allowed = 1 / SURPRISING, TOLERANCE
+    else:
+        needed, allowed = 1.0, max(TOLERANCE, 1 / gain)  # an incumbent's own rows flatter it
+    if np.any(held.modelled & ~marks.modelled):  # it no longer finds a response in some sensor
+        needed *= TOLERANCE
     return (
         gain < needed
-        and not marks.over(held, old) > (TOLERANCE if upset else max(TOLERANCE, 1 / gain))
+        and not marks.over(held, old) > allowed
         and not _reverses(challenger.twin, incumbent, holdout.log[holdout.old :])
     )
+
+
+def _as_wary(twin: Twin, other: Twin) -> Twin:
+    """With loads that drift at least as fast as another twin's."""
+    drifts = {it.name: it.drift for it in other.states if it.load}
+    return replace(twin, states=tuple(it._replace(drift=max(it.drift, drifts.get(it.name, 0.0))) for it in twin.states))
 
 
 def _reverses(twin: Twin, incumbent: Twin, fresh: Log) -> bool:

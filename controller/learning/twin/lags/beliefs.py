@@ -11,7 +11,9 @@ from qloop.controller.store.rows import Floats
 
 # Minus twice the logarithm of the odds on a device having each optional piece: about one in eight, or one in three.
 RARE, COMMON = 4.0, 2.0
-RARITY = dict.fromkeys(("dead", "product", "floor", "ceiling", "bottom"), RARE)
+RARITY = dict.fromkeys(("dead", "product", "bottom"), RARE)
+# A stop that is not there bars the way to a setpoint, and a reading that feedback holds steady looks like one.
+RARITY |= dict.fromkeys(("floor", "ceiling"), 3 * RARE)
 RARITY |= dict.fromkeys(("zero", "soak", "bend0"), COMMON)
 SMOOTH = 0.7  # the correlation between the bends of one curve
 REACH = 12.0  # the farthest that a logarithm goes, so that no rate reaches exactly 0 or 1

@@ -12,7 +12,7 @@ CONVINCING = 12.0
 # In a long log, a chance likeness can be that convincing. So a response is plain only if it lowers the innovations by
 # a fifth, which is this much for each row. Otherwise it must leave only UNEXPLAINED of the nulls' slow variance.
 PLAIN, UNEXPLAINED = 0.4, 0.5
-CLEAR = 3.0  # standard errors from 0, that some gain must then be as well
+CLEAR = 3.0  # standard errors from 0, that some gain must be where the lead alone does not convince
 SLOW_EVENTS = 8  # independent errors, at least, that the slow filter adds to the evidence
 
 
@@ -47,7 +47,7 @@ def _responds(evidence: Evidence, trial: Trial, relays: frozenset[str]) -> bool:
     if not 0 < margin < CONVINCING + PLAIN * evidence.scored.sum():
         return margin > 0
     movers = {*evidence.rig.actuators, *relays}
-    if all(abs(z) < CLEAR for name, z in trial.node.sureness.items() if name in movers):
+    if margin < CONVINCING and all(abs(z) < CLEAR for name, z in trial.node.sureness.items() if name in movers):
         return False
     quick, ours = Problem(replace(evidence, slow=True), trial.node, trial.anchor).solve().errors or (0.0, math.inf)
     theirs = min((error for it in nulls for error in it.solve().errors[1:]), default=0.0)

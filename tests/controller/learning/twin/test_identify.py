@@ -104,7 +104,7 @@ def test_a_challenger_that_is_worse_on_held_out_rows_is_refused(mocker):
 )
 def test_a_load_is_not_put_down_to_the_gain(target, load):
     for found in after(target, load=load):
-        assert gain_of(found.twin) == pytest.approx(60, rel=0.08)
+        assert gain_of(found.twin) == pytest.approx(60, rel=0.03)
         assert not found.drifted
 
 
@@ -121,6 +121,11 @@ def test_a_load_is_not_put_down_to_the_gain(target, load):
 def test_a_failed_probe_teaches_nothing(target, probe):
     for found in after(target, probe=probe):
         assert found.twin is established(target)
+
+
+def test_a_twin_does_not_give_way_to_one_that_only_suits_an_upset():
+    found = after(wandering, load=lambda t: -12.0 * (t > 450 and t // 45 % 2))
+    assert all(it.twin is established(wandering) for it in found)
 
 
 def test_drift_is_followed():
