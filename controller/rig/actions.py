@@ -27,6 +27,7 @@ class Actions:
         self.count = len(self.values)
         self.all = (1 << self.count) - 1
         self._numbers = {values: action for action, values in enumerate(self.values)}
+        self.bits = {values: 1 << action for values, action in self._numbers.items()}  # each action as a set
         self.safe = self._numbers[tuple(actuator.safe for actuator in rig.actuators.values())]
         self.mask = lru_cache(maxsize=4096)(self._mask)
         self.nearest_among = lru_cache(maxsize=4096)(self._nearest_among)

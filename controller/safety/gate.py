@@ -89,10 +89,13 @@ class Gate:
     def admit(self, wanted: Values) -> Values:
         """The outputs to apply for the next period: those wanted if they are allowed, or the nearest that are."""
         actions = self._actions
+        if self._listed and self.allowed & actions.bits.get(wanted, 0):  # as at most ticks
+            self.outputs = self._driven = wanted
+            return wanted
         action = actions.nearest(wanted)
         if not self.allowed >> action & 1 and (self._resting or self._offered != -1):
             wanted = actions.values[actions.nearest_among(action, self.allowed)]
-        elif not (self._listed and self.allowed >> action & 1 and wanted == actions.values[action]):
+        else:
             self._wake()
             outputs = self.guard.values[self._last - len(wanted) : self._last]
             outputs[:] = wanted
