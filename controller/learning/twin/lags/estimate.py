@@ -137,7 +137,7 @@ class Problem:
         e.noise[self._column], e.drift[0], e.drift[-1] = noise, jitter * noise, drift * noise  # the body and the load
         followed, least = track(e, self._record), (self._evidence.finest / noise) ** 2
         columns = followed.innovations[self._rows, self._column], followed.variances[self._rows, self._column]
-        misfit, scale, weights = _student(*columns, max(BLOCK, round(alike)), alike, least)
+        misfit, scale, weights = _student(*columns, max(BLOCK, round(alike)), FREEDOM * alike, alike, least)
         return _View(settings._replace(noise=noise * math.sqrt(scale)), misfit, followed, weights)
 
     def _tune(self) -> _View:
@@ -215,10 +215,10 @@ class Problem:
 
 @kernel
 def _student(
-    innovations: Floats, variances: Floats, block: int, alike: float, least: float
+    innovations: Floats, variances: Floats, block: int, freedom: float, alike: float, least: float
 ) -> tuple[float, float, Floats]:
     """Minus twice the log-likelihood, the factor on the variances that minimises it, and each innovation's weight."""
-    count, freedom, misfit = len(innovations), FREEDOM * alike, 0.0
+    count, misfit = len(innovations), 0.0
     squares, sizes, weights = np.zeros(count // block + 1), np.zeros(count // block + 1), np.zeros(count)
     for t in range(count):
         squares[t // block] += innovations[t] ** 2 / variances[t]

@@ -147,6 +147,19 @@ def test_a_free_run_uses_the_first_reading_and_no_other():
     assert free_run(twin, blind) == pytest.approx(free_run(twin, warmer))
 
 
+def test_an_upset_counts_as_one_event():
+    twin = fit(Block(load=lambda t: -90.0 * (150 < t < 160)).run(400, regulate(lambda t: 45)), None)
+    assert gain_of(twin) == pytest.approx(60, rel=0.02)
+    assert twin.readings["y"].noise == pytest.approx(0.05, rel=0.15)
+
+
+def test_a_prior_counts_where_the_log_says_little():
+    prior, log = fit(Block().run(200, follow(steps(200))), None), Block().run(24, follow(0.1 * steps(24, hold=5)), 3)
+    alone, helped = fit(log, None), fit(log, None, prior)
+    assert gain_of(helped) == pytest.approx(60, rel=0.05)
+    assert alone is None or gain_of(alone) != pytest.approx(60, rel=0.05)
+
+
 def test_a_step_test_may_begin_with_its_step():
     assert gain_of(fit(Block().run(200, lambda t, reading: 0.5), None)) == pytest.approx(60, rel=0.02)
 
@@ -156,4 +169,4 @@ def test_slow_effects_are_learned_though_the_form_is_not_quite_right():
         return [y + (20 + 60 * z / (0.7 + 0.5 * z) - y) / 25, z + (u - z) / 15]
 
     first, second = (log_of(noisy(respond(move, [20, 0], steps(800, k)), k, 0.003), steps(800, k)) for k in (1, 2))
-    assert free_run_error(fit(first, None), second)["y"] < 0.6
+    assert free_run_error(fit(first, None), second)["y"] < 0.42
