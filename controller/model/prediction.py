@@ -40,7 +40,8 @@ def forecast_errors(e: Estimator, record: Record, followed: Track, restarts: Mas
     """
     errors = np.empty(record.readings.shape)
     blind = np.zeros(followed.gains.shape)
-    replay(e.step, e.read, e.turn, record.readings, followed.points, restarts | record.first, blind, errors)
+    room = followed.points[0].copy(), np.empty(len(e.turn))
+    replay(e.step, e.read, e.turn, record.readings, followed.points, restarts | record.first, blind, errors, *room)
     errors[record.first] = np.nan
     return errors
 
@@ -100,26 +101,8 @@ def _track(e: Estimator, readings: Floats, outputs: Floats, first: Mask, found: 
             found.points[t, i] = e.point[i]
 
 
-@kernel
-def replay(
-    step: Routine,
-    read: Routine,
-    turn: Floats,
-    readings: Floats,
-    points: Floats,
-    restarts: Mask,
-    gains: Floats,
-    errors: Floats,
-) -> None:
-    """Run an observer with given gains, and fill `errors` with its innovations. One that blows up gives infinity.
-
-    The inputs come from `points`, and so does the state at each restart.
-    """
-    _replay(step, read, turn, readings, points, restarts, gains, errors, points[0].copy(), np.empty(len(turn)))
-
-
 @portable
-def _replay(
+def replay(
     step: Routine,
     read: Routine,
     turn: Floats,
@@ -131,6 +114,10 @@ def _replay(
     point: Floats,
     shown: Floats,
 ) -> None:
+    """Run an observer with given gains, and fill `errors` with its innovations. One that blows up gives infinity.
+
+    The inputs come from `points`, and so does the state at each restart. `point` and `shown` are room to work in.
+    """
     n = gains.shape[2]
     for t in range(len(readings)):
         for i in range(n, len(point)):

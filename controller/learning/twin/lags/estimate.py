@@ -258,7 +258,7 @@ def _innovations(
     found, errors = np.empty((len(table), len(rows))), np.empty(readings.shape)
     for k in range(len(table)):
         moved, shown = Routine(step.address, table[k]), Routine(read.address, table[k])
-        replay(moved, shown, turn, readings, points, first, gains, errors)
+        replay(moved, shown, turn, readings, points, first, gains, errors, points[0].copy(), np.empty(len(turn)))
         for i in range(len(rows)):
             found[k, i] = min(max(errors[rows[i], sensor] * weights[i], -1e30), 1e30)
     return found

@@ -131,7 +131,7 @@ def test_a_twin_does_not_give_way_to_one_that_only_suits_an_upset():
 
 def test_a_challenger_gains_nothing_by_expecting_more_of_the_load(mocker):
     twin = established(wandering)
-    wary = replace(twin, states=tuple(it._replace(drift=0.01) if it.load else it for it in twin.states))
+    wary = replace(twin, states=tuple(it._replace(drift=0.003) if it.load else it for it in twin.states))
     calm = replace(twin, states=tuple(it._replace(drift=1e-6) if it.load else it for it in twin.states))
     mocker.patch.dict(module.FORMS, {"lags": module.Form(lambda *_: wary, lambda *_: wary)})
     assert identify(Block(load=lambda t: 0.6 * math.sin(t / 60)).run(750, regulate(wandering)), calm).twin is calm
