@@ -170,7 +170,7 @@ def test_other_rigs_fit_as_estimated(name, steps, tmp_path, cli):
     uno = Uno(elf)
     uno.run(0.01)
     paint(uno, ram)
-    assert uno.run(1 + load_rig(name).period).count(b"\n") >= 2
+    assert uno.run(0.9 + load_rig(name).period).endswith(b"\r\n")
     assert (flash <= 32_256, unused_ram(uno, ram) > 50, uno.resets) == (True, True, 0)
 
 
