@@ -15,6 +15,9 @@ from qloop.controller.safety.guard import TESTING, UNANSWERED, Guard, Record, cl
 from qloop.controller.safety.witness import CONTRAST, DISPUTED, FAILED, ROUNDING, TRUSTED, Witness
 
 DECIDES = 3  # more answers than misses pass a sensor, and as many more misses fail it in that round
+# An answer is full at this many times the weakest. One that is less may be a probe's that is working loose: it must
+# last three times as long, and it clears only its share of the disagreement.
+FULL = 1.6
 ROUNDS = 2  # that it must fail. The second has pulses twice as long, in case the twin's timing was at fault
 BEFORE = 4  # pulses and pauses that make the first contrast
 LONGEST_ROUND = 16  # pulses and pauses, after which an undecided round is begun again with longer ones
@@ -160,11 +163,15 @@ def _judge(g: Guard, w: Witness) -> None:
         reconsider(w)
         if not (test.kicks and c.yy > _least(c.noise, test.half)):  # never drive harder a device that plainly moves
             test.size = min(2 * test.size, a.high - a.low)
-    if c.score >= DECIDES:
+    strength = math.sqrt(c.yy / c.xx) / test.weakest if c.xx > 0 else FULL
+    if c.score > score and c.score >= (DECIDES if strength >= FULL else 3 * DECIDES):
         set_right(w)
+        kept = clip((FULL - strength) / (FULL - 1), 0.0, 1.0)
+        above, below = kept * (c.above - c.error), kept * (c.below - c.error)
         for s in range(len(w.checks)):
             if w.checks[s].score >= DECIDES - 1:  # the others had the same pulses, if not made to their measure
                 acquit(w.checks[s])
+        c.above, c.below = c.above + above, c.below + below
     elif c.score <= -DECIDES or test.turns >= LONGEST_ROUND:
         if c.score <= -DECIDES:  # a second round is of no use if there was drive to take away, and it never stirred
             frozen = c.standing == DISPUTED and not test.kicks and c.still >= 2 * test.half * test.turns

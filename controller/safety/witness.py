@@ -128,7 +128,9 @@ def make_witness(rig: Rig, twin: Twin) -> tuple[Witness, Floats]:
     estimator = make_estimator(rig, twin)
     responses = _pulse_responses(rig, estimator)
     turns = estimator.turn.any() or any(state.turn for state in twin.states)
-    free = not turns and all(map(_settles, responses.reshape(-1, SURVEYED)))
+    # With no limit for an estimate to keep, a rough one is not worth pulses that may upset a mechanism.
+    pointless = (twin.form == "mechanics" or is_young(twin)) and not any(it.limit for it in rig.sensors.values())
+    free = not (turns or pointless) and all(map(_settles, responses.reshape(-1, SURVEYED)))
     if not free:  # only its first move says anything about a device that may be anywhere a little later
         responses[:, :, 8:] = 0.0
     young = is_young(twin)

@@ -26,10 +26,11 @@ class Block:
     noise: float = 0.04
     fault: object = None
     cooling: float = 0.2
+    slipping: float = 0.0  # the share of its contact that the probe loses each period
 
     def __post_init__(self):
         self.rng = np.random.default_rng(0)
-        self.element, self.true = 0.0, self.air
+        self.element, self.true, self.contact = 0.0, self.air, 1.0
         self.probe = self.shown = self.hottest = self.true
 
     def reset(self, rng):
@@ -39,7 +40,9 @@ class Block:
         for _ in range(round(dt / 5)):
             self.true += BODY * (self.element - self.leak * (self.true - self.air))
             self.element += ELEMENT * (self.gain * (outputs["Q1"] - outputs.get("cool", 0) / 4) - self.element)
-            self.probe = self.probe + self.cooling * (self.air - self.probe) if self.fault == "off" else self.true
+            self.contact = max(0.0, self.contact - self.slipping)
+            touched = self.air + self.contact * (self.true - self.air)
+            self.probe = self.probe + self.cooling * (self.air - self.probe) if self.fault == "off" else touched
             self.hottest = max(self.hottest, self.true)
 
     def read(self):

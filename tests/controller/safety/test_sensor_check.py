@@ -47,7 +47,7 @@ def test_a_load_is_tested_and_accepted_even_by_a_poor_twin(twin, keys):
     bench = settled(rig=block_rig(**keys), **twin)
     bench.block.leak = 3.0
     assert bench.run(400) is None
-    assert 1 <= bench.tests <= 4
+    assert 1 <= bench.tests <= 5
     assert bench.block.true == pytest.approx(45, abs=4)
 
 
@@ -65,6 +65,15 @@ def test_the_gate_says_when_it_brakes():
         bench.run(1)
         braked.append(bool(bench.gate.found & tick.BRAKED))
     assert braked.index(True) == [outputs == (100.0,) for outputs in bench.applied].index(False)
+
+
+@pytest.mark.parametrize("gain", [1.8, 2.2])
+@pytest.mark.parametrize("periods", [30, 60, 120, 300])
+def test_a_probe_that_slips_away_is_not_cleared_by_the_answers_that_it_still_gives(periods, gain):
+    bench = settled(gain=gain)
+    bench.block.slipping = 1 / periods
+    assert bench.run(1000)
+    assert bench.block.hottest < 72
 
 
 def test_a_device_that_agrees_with_its_twin_is_left_alone():
