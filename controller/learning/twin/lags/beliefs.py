@@ -12,9 +12,10 @@ from qloop.controller.store.rows import Floats
 # Minus twice the logarithm of the odds on a device having each optional piece: about one in eight, or one in three.
 RARE, COMMON = 4.0, 2.0
 RARITY = dict.fromkeys(("dead", "product", "bottom"), RARE)
-# A stop that is not there bars the way to a setpoint, and a reading that feedback holds steady looks like one.
-RARITY |= dict.fromkeys(("floor", "ceiling"), 3 * RARE)
-RARITY |= dict.fromkeys(("zero", "soak", "bend0"), COMMON)
+RARITY |= dict.fromkeys(("zero", "soak"), COMMON)
+# A reading that dwells at the end of its sensor's range is most likely held there. Anywhere else a stop is unlikely:
+# a reading that feedback holds steady looks like one, and one that is not there bars the way to a setpoint.
+STOP_AT_END, STOP_ELSEWHERE, AT_END = -RARE, 3 * RARE, 0.02
 SMOOTH = 0.7  # the correlation between the bends of one curve
 REACH = 12.0  # the farthest that a logarithm goes, so that no rate reaches exactly 0 or 1
 
@@ -37,7 +38,8 @@ _ONTO: dict[str, Callable[[float], float]] = {
 class Beliefs:
     """The fit moves `x`, which is believed to be standard normal. `values` says what an `x` stands for."""
 
-    def __init__(self, node: Node, anchor: Node | None) -> None:
+    def __init__(self, node: Node, anchor: Node | None, ends: tuple[float, float]) -> None:
+        """`ends` are those of the sensor's range."""
         self.keys = [(name, key) for name, part in node.parts.items() for key in part.values]
         each = [_believed(node, anchor, *key) for key in self.keys]
         self._centres = np.array([_ONTO[it.scale](it.centre) for it in each])
@@ -59,6 +61,9 @@ class Beliefs:
         # Of the many dead times that are tried, some long one will fit by chance. Short ones are the likelier.
         self.surprise = sum(3 * math.log1p(path.delay) for path in node.paths.values())
         self.surprise += sum(RARITY.get(key, 0) for _, key in self.keys)
+        for key, end, seen in zip(("floor", "ceiling"), ends, (node.low, node.high), strict=True):
+            if key in node.body.values:
+                self.surprise += STOP_AT_END if abs(seen - end) < AT_END * (ends[1] - ends[0]) else STOP_ELSEWHERE
         self.surprise += sum(RARE * (part.rings or part.drains) for part in node.parts.values())
 
     def values(self, x: Floats) -> Floats:

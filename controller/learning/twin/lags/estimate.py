@@ -30,6 +30,7 @@ from qloop.controller.store.rows import Floats
 BLOCK, FREEDOM = 10, 4.0
 SLOW_MEMORIES = 5  # how many times the slow filter's memory goes into the log
 SLOW_EVENTS = 80  # the most independent errors that its innovations count as
+QUICK_SHARE = 3  # beside it, the tuned filter counts for at most so many times as much: real errors are not chance
 # What a state costs, since it slows every later decision: outright, and for each independent error, so that it must
 # lower the innovations by half a percent however long the log.
 STATE_PRICE, STATE_SHARE = 2.0, 0.01
@@ -92,13 +93,15 @@ class Problem:
         self._estimator = make_estimator(rig, twin)
         if node.warm:
             self._estimator.safe[:] = outputs[0]
-        self._beliefs, order = Beliefs(node, anchor), list(twin.parameters)
+        self._beliefs, order = Beliefs(node, anchor, rig.sensors[node.sensor].ends), list(twin.parameters)
         self._places = np.array([order.index(parameter(rig, node, *key)) for key in self._beliefs.keys])
         self._rows = np.flatnonzero(evidence.scored)
         self._x, self._states = self._beliefs.start, len(twin.states)
         pace = min(SLOW_MEMORIES / len(record.first), 0.04)
         alike = max(2 * evidence.alike, len(self._rows) / SLOW_EVENTS)
-        self._tuned = _Filter(node.noise, node.drift, node.jitter, max(evidence.alike, alike / 3 * evidence.slow))
+        self._tuned = _Filter(
+            node.noise, node.drift, node.jitter, max(evidence.alike, alike / QUICK_SHARE * evidence.slow)
+        )
         self._slow = _Filter(node.noise, (pace + min(node.body.values["loss"], 0.1)) * pace, pace, alike)
 
     def solve(self, tune: bool = False, rival: float = math.inf) -> Trial:
