@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qloop.controller.model.estimator import make_estimator
-from qloop.controller.model.prediction import forecast_errors, rms, track
+from qloop.controller.model.prediction import Track, forecast_errors, rms, track
 from qloop.controller.model.record import Mask, Record, held
 from qloop.controller.model.twin import Twin
 from qloop.controller.store.rows import FALSE_READING, LINKED, Floats, Log
@@ -58,7 +58,7 @@ class Holdout:
         spans = np.array([it.span for it in self.log.rig.sensors.values()])  # no error counts as more
         age = rows - np.maximum.accumulate(np.where(record.first, rows, 0))
 
-        def squares(restarts: Mask) -> Floats:
+        def squares(restarts: Mask, followed: Track = followed) -> Floats:
             restarts = restarts | (age <= SETTLING)
             origins = np.maximum.accumulate(np.where(restarts, rows, 0))
             holding = record.readings - known[np.r_[0, origins[:-1]]]
@@ -67,7 +67,9 @@ class Holdout:
 
         horizon = int(np.clip(len(rows) // 8, PHASES, HORIZON))
         ahead = np.mean([squares(rows % horizon == phase) for phase in range(0, horizon, horizon // PHASES)], axis=0)
-        free = squares((rows - max(record.rows[self.old] - 1, 0)) % twin.facts.get("horizon", HORIZON) == 0)
+        unloaded = followed._replace(points=followed.points.copy())  # a passing load must not last the whole free run
+        unloaded.points[:, [i for i, state in enumerate(twin.states) if state.load]] = 0.0
+        free = squares((rows - max(record.rows[self.old] - 1, 0)) % twin.facts.get("horizon", HORIZON) == 0, unloaded)
         return Marks(self, ahead, free, modelled)
 
 

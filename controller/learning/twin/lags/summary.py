@@ -49,12 +49,17 @@ def _times(part: Part) -> list[float]:
     return [_time(part.values[key]) for key in part.lags]
 
 
+def _spoken(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds < 1000 else f"{float(f'{seconds:.3g}'):.0f} s"
+
+
 def _sentence(node: Node, facts: dict[str, Any]) -> str:
     settling = facts["time_constant"]
-    parts = [f"a time constant of {settling:.3g} s" if settling else "no tendency to settle"]
+    parts = [f"a time constant of {_spoken(settling)}" if settling else "no tendency to settle"]
     for name, path in facts["sources"].items():
-        extras = [f"a lag of {lag:.3g} s" for lag in path["lags"]]
+        extras = [f"a lag of {_spoken(lag)}" for lag in path["lags"]]
         extras += [words for key, words in _PIECES.items() if key in node.parts[name].values]
         verb = "raises" if path["rate"] > 0 else "lowers"
-        parts.append(f"{name} {verb} it after {path['dead_time']:g} s" + (f", with {', '.join(extras)}" * bool(extras)))
+        late = f" after {path['dead_time']:g} s" if path["dead_time"] else ""
+        parts.append(f"{name} {verb} it{late}" + (f", with {', '.join(extras)}" if extras else ""))
     return f"In the twin, {node.sensor} has {'; '.join(parts)}."
