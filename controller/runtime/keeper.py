@@ -135,6 +135,8 @@ class TwinKeeper:
         testimony = Testimony(self._rig, twin)
         testimony.recall(log, periods)
         self._gate.prepare(testimony)
+        if (self._gate.guard.sensors["watched"] & ~testimony.watched).any():  # it would leave a sensor unchecked
+            return self._rest
 
         def swap() -> None:
             testimony.catch_up(*self._log(self._count - count))

@@ -139,7 +139,8 @@ def make_witness(rig: Rig, twin: Twin) -> tuple[Witness, Floats]:
         noise, horizon = max(estimator.noise[s], FINEST * sensor.span), 0
         for j, actuator in enumerate(rig.actuators.values()):
             response = responses[s, j]
-            if name not in twin.readings or not abs(response.sum()) > (NOISE * noise if free else 0.0):
+            # An actuator that could not move the reading clearly, however long it tried, can test nothing.
+            if name not in twin.readings or not abs(response.sum()) > (ROUNDING * noise if free else 0.0):
                 pulses.append(Pulse(0, 0.0))
                 continue
             effects[s, j] = np.sign(response.sum())

@@ -76,6 +76,13 @@ def test_a_probe_that_slips_away_is_not_cleared_by_the_answers_that_it_still_giv
     assert bench.block.hottest < 72
 
 
+def test_a_twin_that_could_hardly_move_the_reading_does_not_replace_first_contact():
+    gate = Bench(Block(), gain=0.004).gate
+    gate.ration()
+    gate.end_contact()
+    assert gate.contact
+
+
 def test_a_device_that_agrees_with_its_twin_is_left_alone():
     bench = settled()
     assert bench.run(5000) is None
