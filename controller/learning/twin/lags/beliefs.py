@@ -13,6 +13,7 @@ from qloop.controller.store.rows import Floats
 RARE, COMMON = 4.0, 2.0
 RARITY = dict.fromkeys(("dead", "product", "bottom"), RARE)
 RARITY |= dict.fromkeys(("zero", "soak"), COMMON)
+RARITY["bend0"] = 0.5  # about even: enough that a curve which changes nothing is left out
 # A reading that dwells at the end of its sensor's range is most likely held there. Anywhere else a stop is unlikely:
 # a reading that feedback holds steady looks like one, and one that is not there bars the way to a setpoint.
 STOP_AT_END, STOP_ELSEWHERE, AT_END = -RARE, 3 * RARE, 0.02

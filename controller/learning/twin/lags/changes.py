@@ -42,8 +42,15 @@ def neighbours(evidence: Evidence, guesser: Guesser, node: Node) -> Iterator[Nod
         for other in (*_other_lags(path, room), *_other_delays(path, room), *_other_curves(evidence, node, source)):
             yield node.changed(source, other)
     yield from _reordered(node)
+    # An actuator that feedback sets against a load looks, to the slow filter, like that load's cause. Where another
+    # sensor already relays its effect, nothing else would hold such a path in check.
+    relayed = evidence.slow and not evidence.modelled.isdisjoint(node.paths)
     for source in evidence.sources:
-        if source not in node.paths and len(node.paths) < MOST_PATHS:
+        if (
+            source not in node.paths
+            and len(node.paths) < MOST_PATHS
+            and not (relayed and source in evidence.rig.actuators)
+        ):
             yield node.changed(source, guesser.path(node, source))
 
 
