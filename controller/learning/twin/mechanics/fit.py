@@ -11,7 +11,7 @@ from qloop.controller.learning.twin.mechanics.regression import FEWEST_ROWS, reg
 from qloop.controller.model.twin import Twin
 from qloop.controller.store.rows import Log
 
-CONCLUSIVE = 0.1  # of the accelerations: a twin with a swing or a sensed speed that leaves less has no rival
+CONCLUSIVE = 0.1  # of the accelerations: a twin that leaves less, of what is plainly a mechanism, has no rival
 
 
 def fit(log: Log, incumbent: Twin | None = None, prior: Twin | None = None) -> Twin | None:
@@ -22,7 +22,8 @@ def fit(log: Log, incumbent: Twin | None = None, prior: Twin | None = None) -> T
     if (found := regress(motion)) is None:
         return None
     form, noises = refine(found.form, motion, Noises.guess(motion, found.errors))
-    twin, telling = make_twin(form, motion, noises), form.swings or any(joint.speed for joint in joints)
+    twin = make_twin(form, motion, noises)
+    telling = form.swings or any(joint.speed for joint in joints) or (len(joints) > 1 and motorised(log.rig))
     return replace(twin, facts={**twin.facts, "conclusive": found.unexplained < CONCLUSIVE and telling})
 
 

@@ -50,11 +50,16 @@ def regress(motion: Motion) -> Regression | None:
         return None
     for alternatives in (problem.timings, problem.fractions, problem.shapes, problem.couplings):
         fits = [problem.fit(form) for form in alternatives(best.form)]
-        best = min([best, *filter(None, fits)], key=lambda it: it.score)
+        best = min([best, *(it for it in fits if it and _warranted(it, best))], key=lambda it: it.score)
     driven = any(name.startswith("_u") for terms in best.form.terms for term in terms for name in term)
     if not driven or best.unexplained > UNEXPLAINED:
         return None
     return best._replace(form=replace(best.form, stops=problem.stops(best)))
+
+
+def _warranted(new: Regression, old: Regression) -> bool:
+    """A wave can mimic a slight bend, and is then wild beyond what was seen. So it must halve what is left."""
+    return new.form.shapes.count("wave") == old.form.shapes.count("wave") or new.unexplained < old.unexplained / 2
 
 
 class _Problem:
