@@ -7,11 +7,13 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+import qloop
 from qloop.controller.cli.main import app
-from qloop.controller.rig.load import load_rig
+from qloop.controller.rig.load import builtin_names, load_rig
+from qloop.controller.rig.schema import Rig
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page):
@@ -61,3 +63,21 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings]
+
+
+def code_words(*pages):
+    text = " ".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in pages)
+    return set(re.findall(r"[\w-]+", " ".join(re.findall(r"`([^`\n]+)`", text))))
+
+
+def test_every_public_name_is_in_the_reference():
+    assert set(qloop.__all__) - code_words("python.md") == set()
+
+
+def test_every_key_of_a_rig_and_every_built_in_rig_is_in_the_reference():
+    schema = Rig.model_json_schema()
+    tables = {name: set(it.get("properties", ())) for name, it in schema["$defs"].items()}
+    of_drivers = tables.pop("DeviceOptions")
+    keys = set(schema["properties"]).union(*tables.values(), builtin_names()) - {"folder"}  # which the loader sets
+    assert keys - code_words("rig-file.md") == set()
+    assert of_drivers - code_words("rig-file.md", "hardware.md", "drivers.md") == set()
