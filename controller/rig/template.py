@@ -9,7 +9,8 @@ from qloop.drivers.errors import InputError, suggest
 
 _OPTIONAL = """
 # More that a sensor can have:     wrap = true (an angle), max_jump = 5, limit = { min = 5, max = 70 }
-# More that an actuator can have:  min_on = 30, min_off = 60, max_step = 25, allow = "..."
+# More that an actuator can have:  window = 2 (a relay), min_on = 30, min_off = 60, max_step = 25, allow = "..."
+# More that a setpoint can have:   schedule = [["0h", 30], ["1h", 50]], ramp = true, repeat = "24h"
 # Optional tables:                 [episode], [state], [learning]; see docs/rig-file.md
 """
 
