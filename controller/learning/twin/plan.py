@@ -61,7 +61,8 @@ def plan(log: Log, course: Floats, incumbent: Twin | None, in_force: QFunction |
         rehearsal = journeys if challenger.value or (in_force and in_force.value) else rehearsal
     function: QFunction | None = challenger
     outcome = rehearsal.play(agent_of(rig, challenger))
-    if in_force is not None:
+    # Journeys are too few to favour a policy whose own twin has just been beaten.
+    if in_force is not None and not (isinstance(rehearsal, Journeys) and in_force.regulator):
         theirs = rehearsal.play(agent_of(rig, in_force))
         if outcome.cost - theirs.cost > (WORSE - 1) * abs(theirs.cost) + regulator.grain:
             function, outcome = None if in_force.regulator else replace(in_force, twin=twin), theirs

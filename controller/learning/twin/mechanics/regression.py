@@ -144,9 +144,11 @@ class _Problem:
             weights = [form.parameters[f"_c{j}_{i}"] for i in range(len(form.terms[j]))]
             forces = self._aligned(form, self._columns(form, form.terms[j], every=True) @ weights, j)
             missed = motion.acceleration[:, j] - forces
-            back, typical = -side * missed[touching & np.isfinite(missed)], np.nanmedian(np.abs(self.targets[:, j]))
-            struck = (back > BLOW * np.nanmedian(np.abs(missed[~self.spoilt])) + typical / 2).any()
-            if struck or (len(back) >= LEANING and back.mean() > typical / 4):
+            back = -side * missed[touching & np.isfinite(missed)]
+            strong = np.nanquantile(np.abs(self.targets[:, j]), 0.95)  # a regulated joint's usual forces are only noise
+            struck = (back > BLOW * np.nanmedian(np.abs(missed[~self.spoilt])) + strong / 2).any()
+            # The furthest readings are those that noise took furthest, which itself looks like a push back.
+            if struck or (len(back) >= LEANING and back.mean() > strong / 2 + 6 * motion.noise[j]):
                 stops[f"_q{j}", side] = side * float((side * motion.seen[:, j]).max())
         for j, joint in enumerate(self.joints):
             if joint.speed and self.capped[j].sum() > 1:
