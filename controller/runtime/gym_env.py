@@ -132,7 +132,11 @@ class RigEnv(gymnasium.Env[Any, Any]):
                 self._close_device()
             device = open_device(self.rig, sim=self._sim, port=self._port, seed=seed)
             self._close_device = weakref.finalize(self, device.close)
-        return Loop(self.rig, device, Recorder(self.rig, keep=1), seed)
+        loop = Loop(self.rig, device, Recorder(self.rig, keep=1), seed)
+        if not device.simulated:  # there is never a twin here, so first contact guards the limits throughout
+            loop.gate.ration()
+            loop.gate.warm()
+        return loop
 
     def _wanted(self, action: Any) -> Values:
         if not self._continuous:

@@ -12,6 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 from support.faulty import Block, block_rig
 
 from qloop import load_policy
+from qloop.controller.runtime.gym_env import RigEnv
 from qloop.controller.runtime.run import run
 from qloop.controller.runtime.session import Session
 from qloop.controller.service.agent import ModeAgent
@@ -76,6 +77,20 @@ def test_its_policy_carries_the_check(folder, stored):
         block.step(policy(block.read()))
     assert "does not answer" in policy.fault
     assert block.hottest < 70
+
+
+@pytest.mark.parametrize("at", [0, 300])
+def test_a_real_device_under_gymnasium_has_first_contact(at):
+    device = SimDevice(RIG.spec, block := Block())
+    device.simulated = False
+    env = RigEnv(RIG, device=device)
+    reading = env.reset()[0][0]
+    with pytest.raises(SafetyTrip, match="T1"):
+        for step in range(at + 1000):
+            block.fault = "off" if step >= at else None
+            reading = env.step(int(reading < 45))[0][0]
+    assert step > at
+    assert block.hottest < 72
 
 
 def test_the_rows_of_a_test_that_is_passed_may_teach(folder):
@@ -150,4 +165,6 @@ def test_the_limit_holds_through_modes_pauses_restarts_reconnections_and_cleared
             shutil.rmtree(self.folder)
 
     options = {"derandomize": True, "deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-    run_state_machine_as_test(Service, settings=settings(max_examples=12, phases=[Phase.generate], stateful_step_count=40, **options))
+    run_state_machine_as_test(
+        Service, settings=settings(max_examples=12, phases=[Phase.generate], stateful_step_count=40, **options)
+    )
