@@ -26,10 +26,11 @@ SOON = 4  # periods before feedback can answer an output
 RIPPLE = 3.0  # the height of a sawtooth over its standard deviation, roughly
 THRIFT = 0.05  # of the blur: the error that is accepted for the sake of spending less
 WALL = 0.03  # of a sensor's range: to be this far past a limit costs as much as missing the aim by a quarter of it
-RUNGS = range(-5, 8)  # the wears to try, as powers of 4 times the one that weighs a move like its effect
+# The wears to try, as powers of 4 times the one that weighs a move like its effect. Beyond that one, an output with
+# levels would stick at one of them and leave an error that lasts.
+RUNGS, RUNGS_FOR_LEVELS = range(-4, 7, 2), range(-4, 1, 2)
 TRADE = 0.125  # halving the movement is worth a twelfth of the cost
 ALMOST = 1.1  # times the best cost: chance alone moves a rehearsal by half as much
-STICKING = 1.3  # the same while calm, for outputs with levels: wear makes them stick, with an error that lasts
 STILL = 0.01  # of an output's range in a period: less movement than this wears nothing
 
 
@@ -120,22 +121,21 @@ def _gentlest(rig: Rig, twin: Twin, regulator: Regulator, course: Floats, least:
     rehearsal, tried = Rehearsal(rig, twin, regulator, course), dict[int, Outcome]()
 
     still = STILL * (2 if rehearsal.jumps else 1)  # following jumps takes about as much again
-    almost = np.array([ALMOST, STICKING if any(it.listed for it in rig.actuators.values()) else np.inf])
 
     def worn(rung: int) -> Regulator:
         return replace(regulator, wear=tuple(it * 4.0**rung for it in regulator.wear))
 
-    def costs(rung: int) -> Floats:
-        return np.array([max(it - least, 0.0) for it in (tried[rung].cost, tried[rung].calm)])
-
     def badness(rung: int) -> tuple[bool, float]:
-        worse = np.any((costs(rung) - trifle) / almost > np.min([costs(it) for it in tried], axis=0))
-        return bool(worse), float((costs(rung)[0] + trifle) * max(tried[rung].movement, still) ** TRADE)
+        cost, best = (max(it - least, 0.0) for it in (tried[rung].cost, min(it.cost for it in tried.values())))
+        return cost > ALMOST * best + trifle, float((cost + trifle) * max(tried[rung].movement, still) ** TRADE)
 
     def attempt(rung: int) -> None:
         tried[rung] = rehearsal.play(Lookahead(rig, QFunction(Filters(), (), twin, worn(rung))))
 
-    for rung in RUNGS[1::2]:  # from the boldest, until the outputs are still or the cost has begun to climb
+    levels = any(it.listed for it in rig.actuators.values())
+    for rung in (
+        RUNGS_FOR_LEVELS if levels else RUNGS
+    ):  # from the boldest, until the outputs are still or the cost has begun to climb
         attempt(rung)
         if tried[rung].movement < still or badness(rung)[0]:
             break

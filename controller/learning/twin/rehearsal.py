@@ -26,7 +26,6 @@ JUMPS = (0.4, -0.3)  # of a setpoint's range, from where it began: enough to sat
 
 class Outcome(NamedTuple):
     cost: float  # of the average period
-    calm: float  # the same, before any setpoint jumps
     movement: float  # of the outputs in a period, as a share of their ranges
 
 
@@ -44,12 +43,12 @@ class Rehearsal:
         low, high = np.reshape(ranges, (-1, 2)).T
         jumps = [(np.clip(course[0] + it * (high - low), low, high) - course[0]) * (high > low) for it in JUMPS]
         horizon = sum(regulator.lengths)
-        self._course, self._calm = course, 2 * ACT + (horizon if np.ptp(course, axis=0).any() else 0)
+        self._course, calm = course, 2 * ACT + (horizon if np.ptp(course, axis=0).any() else 0)
         lasting = max(horizon, 2 * ACT) if (high > low).any() else 0
         self.jumps = bool(lasting)
-        self._jumps = np.repeat([0 * low, *jumps], [self._calm] + [lasting] * len(jumps), axis=0)
+        self._jumps = np.repeat([0 * low, *jumps], [calm] + [lasting] * len(jumps), axis=0)
         self._spans = np.array([np.ptp(rig.ends(name)) or 1.0 for name in rig.actuators])
-        self._gains = np.repeat([MISJUDGED, MISJUDGED, 1 / MISJUDGED], [self._calm, lasting, lasting])
+        self._gains = np.repeat([MISJUDGED, MISJUDGED, 1 / MISJUDGED], [calm, lasting, lasting])
         self._loads = np.zeros((len(self._jumps), len(rig.actuators)))
         self._loads[:ACT] = LOAD * self._spans * (-1) ** np.arange(len(rig.actuators))
         self._noise = np.random.default_rng(0).standard_normal((len(self._loads), len(rig.sensors))) * self._plant.noise
@@ -75,8 +74,8 @@ class Rehearsal:
                 step(plant, self._cost, values, felt, self._rest[-m:], load, self._gains[t]),
                 values[-m:],
             )
-        cost, calm = np.nan_to_num([costs.mean(), costs[: self._calm].mean()], nan=math.inf).tolist()
-        return Outcome(cost, calm, float((np.abs(moves) / self._spans).max(axis=1).mean()))
+        cost = float(np.nan_to_num(costs.mean(), nan=math.inf))
+        return Outcome(cost, float((np.abs(moves) / self._spans).max(axis=1).mean()))
 
 
 @kernel

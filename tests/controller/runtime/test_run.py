@@ -1,11 +1,9 @@
 import math
 import os
 import signal
-import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -18,6 +16,7 @@ from qloop.controller.runtime.session import Session
 from qloop.controller.runtime.stored_policy import load_policy
 from qloop.controller.store.reader import RunReader
 from qloop.controller.store.status import clear_trip, status
+from qloop.controller.store.writer import RunWriter
 from qloop.drivers.errors import DeviceError, InputError, SafetyTrip
 
 
@@ -68,9 +67,11 @@ def test_a_run_is_continued(tmp_path):
 def test_rows_after_the_snapshot_are_learned_again(tmp_path):
     run(heater(), tmp_path, steps=400, sim=True)
     before = table(tmp_path)
-    with closing(sqlite3.connect(tmp_path / "run.sqlite")) as db, db:
-        db.execute("DELETE FROM arrays")
-        db.execute("UPDATE facts SET json = '0' WHERE key = 'snapshot'")
+    writer = RunWriter(tmp_path, heater())
+    writer.put_snapshot({}, {})
+    writer.flush()
+    writer.put(snapshot=0)
+    writer.close()
     Session(heater(), tmp_path).close()
     assert np.array_equal(table(tmp_path), before)
 

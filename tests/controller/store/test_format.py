@@ -18,6 +18,7 @@ import pytest
 from numpy.lib.recfunctions import repack_fields
 
 import qloop
+from qloop.controller.policy.frozen import stored_function
 from qloop.controller.runtime.session import Session
 from qloop.controller.store.rows import MODES
 from qloop.controller.store.schema import FORMAT
@@ -41,7 +42,9 @@ def measured(run):
 def learned(run):
     with qloop.RunReader(run) as reader:
         log, tables = reader.log(), reader.arrays("policy", "[0-9].q")
-    policy, names = qloop.load_policy(run), (*log.rig.sensors, *log.rig.setpoints)
+        function = stored_function(reader)
+    # These readings do not answer its outputs, so the policy is asked with no twin fitted to check them.
+    policy, names = qloop.Policy(log.rig, function), (*log.rig.sensors, *log.rig.setpoints)
     return {
         "tables": [hashlib.sha256(tables[name].tobytes()).hexdigest() for name in sorted(tables)],
         "outputs": [[*policy(dict(zip(names, row, strict=False))).values()] for row in log.values[-40:].tolist()],
