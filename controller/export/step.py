@@ -18,7 +18,7 @@ from qloop.controller.policy.grid import Ints, add_row, least
 from qloop.controller.policy.riccati import Riccati
 from qloop.controller.policy.rollout import Rollout, least_q, set_out
 from qloop.controller.policy.track import Track, advance, echoed, fill_ahead
-from qloop.controller.safety.guard import PACED, UNANSWERED, Guard, Records, make_safe
+from qloop.controller.safety.guard import RATE_OR_DWELL, UNANSWERED, Guard, Records, make_safe
 from qloop.controller.safety.rules import admit, propose
 from qloop.controller.safety.tick import FALSE, LIMITED, examine, inspect
 from qloop.controller.safety.witness import Witness
@@ -122,12 +122,12 @@ def step(m: Machine, enabled: bool) -> None:
         followed.reading[0] = g.values[followed.sensor] if believed and followed.sensor >= 0 else math.nan
     barred = _list_allowed(m)
     if not enabled:
-        make_safe(g, PACED)
+        make_safe(g, RATE_OR_DWELL)
         if m.witness is not None:
             m.witness.test[0].clock = -1  # no pulse gets through, so a test must begin again
     undefined = not _choose(m, believed)
     if undefined:
-        make_safe(g, PACED)
+        make_safe(g, RATE_OR_DWELL)
     admit(g)
     memory.limited, memory.driving = found & LIMITED != 0, False
     for j in range(len(m.outputs)):

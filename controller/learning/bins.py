@@ -95,7 +95,7 @@ def _chosen(rig: Rig, trends: dict[str, str]) -> list[_Draft]:
             trend = _trend(name, name, trends)
             drafts.append(_fanned(f"{name} trend", trend, sensor.span / 500, sensor.span / 50, min(each, 7)))
     drafts += [_even(name, name, rig.ends(name), each) for name in free]
-    drafts += [_discrete(rig, name, len(it.levels)) for name, it in rig.actuators.items() if it.paced]
+    drafts += [_discrete(rig, name, len(it.levels)) for name, it in rig.actuators.items() if it.has_rate_or_dwell]
     return drafts
 
 

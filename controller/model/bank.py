@@ -187,13 +187,13 @@ class Bank:
         smallest = np.where(self.signs.any(axis=0), 0.0, [drive.least for drive in self.drives])
         return np.column_stack([-np.maximum(least, smallest), np.maximum(most, smallest)])
 
-    def ease(self, outputs: Sequence[float], low: Floats, high: Floats) -> list[float]:
-        """The outputs, each eased off as far as `room` asks."""
-        eased = []
+    def restrain(self, outputs: Sequence[float], low: Floats, high: Floats) -> list[float]:
+        """The outputs, each cut back as far as `room` asks."""
+        kept = []
         for drive, output, (least, most) in zip(self.drives, outputs, self.room(low, high).tolist(), strict=True):
             effort = drive.effort(output)
-            eased.append(output if least <= effort <= most else drive.output(min(max(effort, least), most)))
-        return eased
+            kept.append(output if least <= effort <= most else drive.output(min(max(effort, least), most)))
+        return kept
 
     def _coasting(self, candidates: NDArray[np.intp], sensors: NDArray[np.intp]) -> Floats:
         """By pair of a candidate and a sensor, and by horizon: the change to come if all is safe from now on."""

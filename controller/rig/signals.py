@@ -71,6 +71,6 @@ class Actuator(ActuatorSpec):
         return self
 
     @property
-    def paced(self) -> bool:
+    def has_rate_or_dwell(self) -> bool:
         """Whether what it may do next depends on what it does now."""
         return any((self.min_on, self.min_off, self.max_step))

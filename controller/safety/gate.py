@@ -199,7 +199,7 @@ class Gate:
         self._last = len(rig.names)
         self._limits = self.guard.limits[["sensor", "sign", "value"]].tolist()
         # With nothing to remember from tick to tick, the kernels rest for as long as readings are finite and inside.
-        ruled = self.guard.status[0].ruled or any(it.paced for it in rig.actuators.values())
+        ruled = self.guard.status[0].ruled or any(it.has_rate_or_dwell for it in rig.actuators.values())
         self._resting = self._idle = (exact or rig.finite) and not ruled
 
     def _wake(self) -> None:

@@ -24,7 +24,8 @@ HOLD_FOR = 2  # false readings in a row for which a loop leaves the outputs as t
 RUNAWAY = 0.2  # of the range: how much further a crossing may grow with nothing pushing back
 
 # Why an output is held back, and why the gate trips.
-PACED, FALSE_READINGS, PAST_LIMIT, NEAR_LIMIT, RATIONED, TESTING, RUNNING_AWAY, STAYING_OUT, UNANSWERED = range(1, 10)
+RATE_OR_DWELL, FALSE_READINGS, PAST_LIMIT, NEAR_LIMIT, RATIONED, TESTING = range(1, 7)
+RUNNING_AWAY, STAYING_OUT, UNANSWERED = range(7, 10)
 
 
 class SensorRecord(NamedTuple):

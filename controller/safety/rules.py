@@ -4,13 +4,13 @@ import math
 
 from qloop.controller.kernels.jit import portable
 from qloop.controller.kernels.native import run
-from qloop.controller.safety.guard import PACED, Guard, clip, confine
+from qloop.controller.safety.guard import RATE_OR_DWELL, Guard, clip, confine
 
 HALVINGS = 12  # in the search for the edge of what `allow` permits: finer than any output's resolution
 
 
 @portable
-def pace(g: Guard, j: int) -> None:
+def limit_rate(g: Guard, j: int) -> None:
     """Take an actuator's output over the last period, and confine its next to its rate and dwell limits."""
     a, place = g.actuators[j], g.status[0].first_output + j
     output = g.values[place]
@@ -18,14 +18,14 @@ def pace(g: Guard, j: int) -> None:
     a.held = a.held + 1 if on == (a.output != a.safe) else 1.0
     a.output, a.least, a.most, a.why_least, a.why_most = output, a.low, a.high, 0, 0
     g.values[place + len(g.actuators)] = 0.0 if on else a.held
-    confine(a, output - a.max_step, output + a.max_step, PACED)
+    confine(a, output - a.max_step, output + a.max_step, RATE_OR_DWELL)
     if not on and a.held < a.min_off:
-        confine(a, a.safe, a.safe, PACED)
+        confine(a, a.safe, a.safe, RATE_OR_DWELL)
     elif on and a.held < a.min_on:
         if output > a.safe:
-            confine(a, min(output, a.safe + a.gap), a.high, PACED)
+            confine(a, min(output, a.safe + a.gap), a.high, RATE_OR_DWELL)
         else:
-            confine(a, a.low, max(output, a.safe - a.gap), PACED)
+            confine(a, a.low, max(output, a.safe - a.gap), RATE_OR_DWELL)
 
 
 @portable

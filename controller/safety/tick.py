@@ -12,7 +12,7 @@ from qloop.controller.safety.estimate import compare, follow, keep_ahead
 from qloop.controller.safety.guard import FALSE_READINGS, NEAR_LIMIT, Guard, confine, make_safe
 from qloop.controller.safety.pulses import cross_examine
 from qloop.controller.safety.readings import believe
-from qloop.controller.safety.rules import pace
+from qloop.controller.safety.rules import limit_rate
 from qloop.controller.safety.witness import Witness
 
 TRIP_AFTER = 30  # false readings in a row
@@ -28,7 +28,7 @@ def inspect(g: Guard) -> int:
     status = g.status[0]
     status.trip = 0
     for j in range(len(g.actuators)):
-        pace(g, j)
+        limit_rate(g, j)
     found = _judge(g)
     if found & FALSE:
         _disbelieve(g)

@@ -60,7 +60,7 @@ def held_back(rig: Rig, g: Guard, w: Witness | None, j: int, wanted: float) -> s
     """Why an actuator does not get the output wanted."""
     a, actuator = g.actuators[j], list(rig.actuators.values())[j]
     match a.why_most if wanted > a.most else a.why_least if wanted < a.least else 0:
-        case guard.PACED:
+        case guard.RATE_OR_DWELL:
             key, periods = ("min_off", a.min_off) if a.output == a.safe else ("min_on", a.min_on)
             return f"{key}: {(periods - a.held) * rig.period:g} s to go" if a.held < periods else "max_step"
         case guard.FALSE_READINGS:

@@ -49,7 +49,7 @@ def _meaning(rig: Rig, simulated: bool) -> dict[str, Any]:
     for name, actuator in rig.actuators.items():
         meaning[f"actuators.{name}.levels"] = actuator.listed
         meaning[f"actuators.{name}.range"] = actuator.range
-        meaning[f"whether actuators.{name} has min_on, min_off or max_step"] = actuator.paced
+        meaning[f"whether actuators.{name} has min_on, min_off or max_step"] = actuator.has_rate_or_dwell
     return meaning | {f"setpoints.{name}.range": rig.ends(name) for name in rig.setpoints}
 
 

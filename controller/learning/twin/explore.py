@@ -67,11 +67,11 @@ class Explorer:
         boldness = self._advance() if policy else 1.0
         shift = boldness * self._shift()
         if not policy:
-            outputs = self._bank.ease(self._steer(band.aims(shift)), *band.from_here(band.inner))
+            outputs = self._bank.restrain(self._steer(band.aims(shift)), *band.from_here(band.inner))
         else:
             outputs = list(policy(tuple(shift.tolist())) if shift.any() else policy())
             if not band.arrived:  # the twin knows only the readings so far, so the bank has a say in when to brake
-                outputs = self._bank.ease(outputs, *band.from_here(band.outer))
+                outputs = self._bank.restrain(outputs, *band.from_here(band.outer))
         if not policy and np.any((self._bank.still > LONGEST) & self._bank.signs.any(axis=1)):
             return self._rouse(outputs)
         if boldness:

@@ -15,7 +15,7 @@ LONGEST_BLOCK = 40  # rows that are held out together: twice the horizon, so tha
 HORIZON = 20  # periods: about as far as a decision looks
 PHASES = 4  # forecasts under way at any row, so that no error hangs on where one began
 SETTLING = 4  # rows at the start of an episode, before speeds and lags are known
-SURPRISING = 1.5  # times its usual error: a twin that misses by so much more is not borne out
+ASTRAY = 1.5  # times its usual error: a twin that misses by so much more is not borne out
 RECENT = 100  # rows: enough to measure an error to within a tenth
 # In squared errors over the usual, for finding when a twin began to miss: the level between borne out and not, and
 # the most that one row counts for.
@@ -97,11 +97,11 @@ class Marks(NamedTuple):
     def free_error(self, rows: Mask) -> dict[str, float]:
         return self._by_sensor(self.free[rows])
 
-    def surprising(self, twin: Twin) -> set[str]:
+    def mispredicted(self, twin: Twin) -> set[str]:
         """The sensors whose errors on the fresh rows, or on the latest of them, are well above a twin's usual."""
         usual, fresh = twin.facts.get("usual", {}), self.ahead[self.holdout.fresh]
         found = (it for rows in (fresh, fresh[-RECENT:]) for it in self._by_sensor(rows).items())
-        return {name for name, size in found if size > SURPRISING * usual.get(name, 0.0)}
+        return {name for name, size in found if size > ASTRAY * usual.get(name, 0.0)}
 
     def onset(self, twin: Twin) -> int:
         """The fresh row of the log at which the errors grew beyond a twin's usual, by Page's cumulative sum."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qloop.controller.learning.twin.holdout import SURPRISING, Holdout, Marks, hide, ratio
+from qloop.controller.learning.twin.holdout import ASTRAY, Holdout, Marks, hide, ratio
 from qloop.controller.learning.twin.lags import fit as lags
 from qloop.controller.learning.twin.mechanics import fit as mechanics
 from qloop.controller.model.record import Mask
@@ -67,17 +67,17 @@ def identify(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Ide
         return _result(log, first and _accepted(log, first, None))
     holdout = Holdout(log, old)
     held = holdout.mark(incumbent)
-    surprised = held.surprising(incumbent)
+    astray = held.mispredicted(incumbent)
     missed = log[held.onset(incumbent) :]
-    if surprised or _due(rows, len(log)):
+    if astray or _due(rows, len(log)):
         # Where rows that the incumbent was fitted on are no longer shown, it speaks for them.
         anchor = incumbent if old < rows or since is not None else prior
         # A mechanism that is borne out is far beyond any lag network, which takes long to fail on it.
-        forms = FORMS if surprised or incumbent.form == "lags" else [incumbent.form]
+        forms = FORMS if astray or incumbent.form == "lags" else [incumbent.form]
         fair = [it for it in _challengers(holdout, forms, incumbent, anchor) if _earned(it, incumbent, held)]
-        if fair := [it for it in fair if rows < MATURE or _answering(missed, it.twin, surprised, proved=False)]:
+        if fair := [it for it in fair if rows < MATURE or _answering(missed, it.twin, astray, proved=False)]:
             return _result(log, _accepted(log, min(fair, key=lambda it: it.marks.loss), since))
-    if surprised and (changed := _after_change(missed, incumbent, surprised)):
+    if astray and (changed := _after_change(missed, incumbent, astray)):
         return _result(log, changed)._replace(drifted=True)
     return _result(log, incumbent, held.free_error(holdout.fresh))
 
@@ -113,9 +113,9 @@ def _earned(challenger: _Challenger, incumbent: Twin, held: Marks) -> bool:
     mature = incumbent.facts.get("rows", 0) >= MATURE
     if mature:  # to expect more of the loads does not make it the better model of the device
         gain = max(gain, marks.over(holdout.mark(_as_wary(incumbent, challenger.twin)), holdout.hidden))
-    if mature and ratio(marks.ahead[holdout.fresh], marks.ahead[old]) > SURPRISING:
+    if mature and ratio(marks.ahead[holdout.fresh], marks.ahead[old]) > ASTRAY:
         # The challenger too finds the fresh rows much harder, so they hold an upset, to which any fit bends a little.
-        needed, allowed = 1 / SURPRISING, TOLERANCE
+        needed, allowed = 1 / ASTRAY, TOLERANCE
     else:
         needed, allowed = 1.0, max(TOLERANCE, 1 / gain)  # an incumbent's own rows flatter it
     if np.any(held.modelled & ~marks.modelled):  # it no longer finds a response in some sensor
@@ -153,11 +153,11 @@ def _reverses(twin: Twin, incumbent: Twin, fresh: Log) -> bool:
 
 
 def _answering(log: Log, twin: Twin, sensors: set[str], proved: bool) -> bool:
-    """A probe that has come off or frozen surprises too, and a twin with no gain would foresee it well."""
+    """A probe that has come off or frozen is mispredicted too, and a twin with no gain would foresee it well."""
     return twin.form != "lags" or not sensors or sensors & twin.readings.keys() <= lags.answering(log, twin, proved)
 
 
-def _after_change(log: Log, incumbent: Twin, surprising: set[str]) -> Twin | None:
+def _after_change(log: Log, incumbent: Twin, astray: set[str]) -> Twin | None:
     """A twin of the rows since the incumbent began to miss, if they show a changed device and not just a load."""
     if len(log) < CHANGED_ROWS:
         return None
@@ -168,10 +168,10 @@ def _after_change(log: Log, incumbent: Twin, surprising: set[str]) -> Twin | Non
     marks = holdout.mark(like)
     changed = (
         (twin.form != "lags" or lags.differs(twin, incumbent, TOLERANCE))
-        and marks.over(holdout.mark(incumbent), holdout.hidden) < 1 / SURPRISING
-        and not marks.surprising(incumbent)
+        and marks.over(holdout.mark(incumbent), holdout.hidden) < 1 / ASTRAY
+        and not marks.mispredicted(incumbent)
         and not _reverses(twin, incumbent, log)
-        and _answering(log, twin, surprising, proved=True)
+        and _answering(log, twin, astray, proved=True)
     )
     return _accepted(log, _Challenger(twin, marks), float(log.time[0])) if changed else None
 

@@ -51,7 +51,7 @@ class Trials:
         else:
             over = (guided or trial.inside) and not within(bank.outcome(bank.efforts(tried)), band.inner)
         if trial.left > 0 and not over:
-            outputs[j] = bank.ease(tried, *band.from_here(band.inner))[j]
+            outputs[j] = bank.restrain(tried, *band.from_here(band.inner))[j]
         elif trial.blind:  # wait for the answer, the longer the more there is to answer
             self.trial, self._rest = None, DOUBLING - 2 + min(round(self.doses[j]), LONGEST)
         else:

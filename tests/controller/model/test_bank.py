@@ -43,7 +43,7 @@ def test_the_outcome_counts_what_is_still_in_flight():
     bank = follow(plant, pulses(100) + [(100,)] * 15)
     start, foreseen = bank.readings[0], bank.outcome(np.zeros(1))[0]
     assert foreseen > start + 2
-    assert bank.ease([100], np.array([-np.inf]), bank.readings + 2) == [0]
+    assert bank.restrain([100], np.array([-np.inf]), bank.readings + 2) == [0]
     follow(plant, [(0,)] * 40, bank)
     assert foreseen == pytest.approx(max(plant.trace), abs=0.25 * (max(plant.trace) - start))
 

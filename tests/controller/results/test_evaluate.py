@@ -124,7 +124,7 @@ def test_the_pid_finds_its_actuators_and_beats_the_thermostat(tmp_path, mocker, 
 
 
 @pytest.mark.parametrize(
-    "keys", [{"actuators__Q1__levels": [0, 100]}, {"actuators__Q1__max_step": 25}], ids=["relay", "paced"]
+    "keys", [{"actuators__Q1__levels": [0, 100]}, {"actuators__Q1__max_step": 25}], ids=["relay", "rate-limited"]
 )
 def test_a_pid_keeps_to_the_levels_where_it_must(keys):
     rig = heater(setpoints__target__value=40, **keys)

@@ -60,12 +60,12 @@ class Beliefs:
         if not node.warm:
             self.start[self.keys.index((node.sensor, "bias"))] = 0.0
         # Of the many dead times that are tried, some long one will fit by chance. Short ones are the likelier.
-        self.surprise = sum(3 * math.log1p(path.delay) for path in node.paths.values())
-        self.surprise += sum(RARITY.get(key, 0) for _, key in self.keys)
+        self.penalty = sum(3 * math.log1p(path.delay) for path in node.paths.values())
+        self.penalty += sum(RARITY.get(key, 0) for _, key in self.keys)
         for key, end, seen in zip(("floor", "ceiling"), ends, (node.low, node.high), strict=True):
             if key in node.body.values:
-                self.surprise += STOP_AT_END if abs(seen - end) < AT_END * (ends[1] - ends[0]) else STOP_ELSEWHERE
-        self.surprise += sum(RARE * (part.rings or part.drains) for part in node.parts.values())
+                self.penalty += STOP_AT_END if abs(seen - end) < AT_END * (ends[1] - ends[0]) else STOP_ELSEWHERE
+        self.penalty += sum(RARE * (part.rings or part.drains) for part in node.parts.values())
 
     def values(self, x: Floats) -> Floats:
         distances = x @ self._mixing

@@ -201,7 +201,7 @@ class Problem:
         return Trial(
             found,
             self._anchor,
-            float(sum(it.misfit for it in views) + self._x @ self._x + np.log(strengths).sum() + beliefs.surprise),
+            float(sum(it.misfit for it in views) + self._x @ self._x + np.log(strengths).sum() + beliefs.penalty),
             self._size() * (STATE_PRICE + STATE_SHARE * sum(events)),
             tuple(math.exp(min(it.misfit / count / 2, 100)) for it, count in zip(views, events, strict=True)),
         )
