@@ -67,9 +67,7 @@ def design(rig: Rig, twin: Twin, cost: str, point: Floats, course: Floats) -> Re
     spans = np.array([np.ptp(rig.ends(name)) or 1.0 for name in rig.actuators])
     effect = np.abs(linear.pulse(3 * SOON)).max(axis=0)
     wear = np.maximum(slopes / np.where(blur > 0, blur, 1.0) @ effect**2, 1e-6 * grain / spans**2)
-    priced = not Expression(cost).names.isdisjoint(rig.actuators)  # then the cost itself says what an output is worth
-    discounted = linear._replace(a=linear.a * (1.0 if rig.learning.discount is None else rig.learning.discount))
-    effort = THRIFT * (not priced) * slopes @ _gains(discounted, sum(lengths)) * spans
+    effort = _effort(rig, cost, linear, sum(lengths), slopes, spans)
     stiffness = max([grain, *(rise(s, ranges[s] / 4) for s in aims)]) / (WALL * ranges) ** 2
     parts = (rest, setpoints, blur, wear, effort, stiffness)
     regulator = Regulator(cost, grain, lengths, *(tuple(part.tolist()) for part in parts))
@@ -107,10 +105,16 @@ def _blur(rig: Rig, estimator: Estimator, rest: Floats, linear: Linear, hold: in
     return np.asarray(np.sqrt(variance) * (estimator.noise > 0))
 
 
-def _gains(linear: Linear, periods: int) -> Floats:
-    """How far a unit of each output moves each reading: in the steady state, or within the horizon if that is less."""
+def _effort(rig: Rig, cost: str, linear: Linear, periods: int, slopes: Floats, spans: Floats) -> Floats:
+    """The price of a period of each output at full drive: a small share of what it could do to the cost."""
+    choice = len(spans) > 1 or rig.bands  # one actuator with a target must spend whatever that takes
+    if not choice or not Expression(cost).names.isdisjoint(rig.actuators):  # or the cost itself has the prices
+        return np.zeros(len(spans))
+    linear = linear._replace(a=linear.a * (1.0 if rig.learning.discount is None else rig.learning.discount))
     steady = linear.c @ np.linalg.lstsq(np.eye(len(linear.a)) * (1 + 1e-9) - linear.a, linear.b)[0]
-    return np.asarray(np.minimum(np.abs(steady), np.abs(linear.pulse(periods).cumsum(axis=0)).max(axis=0)))
+    gains = np.minimum(np.abs(steady), np.abs(linear.pulse(periods).cumsum(axis=0)).max(axis=0))
+    # A tank would fill many times over, and at that price it would be cheaper left empty.
+    return np.asarray(THRIFT * slopes @ np.minimum(gains * spans, [[it.span] for it in rig.sensors.values()]))
 
 
 def _gentlest(rig: Rig, twin: Twin, regulator: Regulator, course: Floats, least: float, trifle: float) -> Regulator:

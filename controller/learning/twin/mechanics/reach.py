@@ -31,6 +31,7 @@ def with_table(journeys: Journeys, in_force: QFunction | None) -> QFunction:
     tables = [replace(table, handover=it) for it in (*(least + it * (usual - least) for it in HANDOVERS), -math.inf)]
     costs = np.array([journeys.play_with(it).cost for it in tables])
     best = float(costs.min())
-    if best > alone.cost + WORSE * abs(alone.cost):
+    # A table knows no loads, so it would miss a setpoint by a steady error. There it must be clearly the better.
+    if best > alone.cost + (-WORSE if journeys.moving else WORSE) * abs(alone.cost):
         return journeys.function
     return replace(journeys.function, value=tables[int(np.argmax(costs <= best + TIE * abs(best)))])

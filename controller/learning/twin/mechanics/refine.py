@@ -84,6 +84,8 @@ class _Run:
 
     def fit(self) -> None:
         """Least squares of the innovations, with little heed to outliers."""
+        if not self.scored.any():  # every row is at an end stop
+            return
         names, live = list(self.form.parameters), self.estimator.step.parameters
         first = live[: len(names)].copy()
         units = np.where([name in BOUNDS or not value for name, value in self.form.parameters.items()], 1, abs(first))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.twins import FREE, RANGE, SCHEDULE, Lags, control, designed, heater, settled_error, twin_of_lags
 
+from qloop.controller.model.twin import Reading, State, Twin
 from qloop.controller.policy.lookahead import Lookahead
 from qloop.controller.policy.qfunction import QFunction
 
@@ -131,3 +132,10 @@ def test_a_policy_survives_being_stored():
     function = designed(rig, twin_of_lags())
     stored = QFunction.from_arrays(function.to_arrays())
     assert np.array_equal(control(rig, stored, Lags(), HOLD), control(rig, function, Lags(), HOLD))
+
+
+def test_thrift_does_not_leave_a_tank_empty():
+    states = (State("_y", "T1", "max(_y + (Q1 - 60 + 0 * spare) / 30, 21)", 70, 0.1, 0.01),)
+    twin = Twin("lags", ("T1",), ("Q1", "spare"), states, {"T1": Reading("_y", 0.05)})
+    rig = rig_of(actuators__spare=RANGE)
+    assert Lookahead(rig, designed(rig, twin)).choose((21.0, 30.0, 0.0, 0.0), 2**25 - 1)[0] > 60
