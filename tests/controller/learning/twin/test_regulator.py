@@ -135,7 +135,8 @@ def test_a_policy_survives_being_stored():
 
 
 def test_thrift_does_not_leave_a_tank_empty():
-    states = (State("_y", "T1", "max(_y + (Q1 - 60 + 0 * spare) / 30, 21)", 70, 0.1, 0.01),)
-    twin = Twin("lags", ("T1",), ("Q1", "spare"), states, {"T1": Reading("_y", 0.05)})
+    filled = "(_y + (Q1 - 60) / 10)"
+    states = (State("_y", "T1", f"{filled} + 0.98 * max(21 - {filled}, 0)", 70, 0.1, 0.01),)
     rig = rig_of(actuators__spare=RANGE)
-    assert Lookahead(rig, designed(rig, twin)).choose((21.0, 30.0, 0.0, 0.0), 2**25 - 1)[0] > 60
+    twin = Twin("lags", ("T1",), ("Q1", "spare"), states, {"T1": Reading("_y", 0.05)})
+    assert Lookahead(rig, designed(rig, twin)).choose((21.0, 45.0, 0.0, 0.0), 2**25 - 1)[0] > 60
