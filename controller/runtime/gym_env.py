@@ -1,7 +1,7 @@
 """Any rig, real or simulated, as a Gymnasium environment. Its outputs pass the same gate as those of a run."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from qloop.controller.rig.actions import Actions, Values
 from qloop.controller.rig.load import RigSource, load_rig
 from qloop.controller.runtime.devices import names_hardware, open_device, with_port
+from qloop.controller.runtime.keeper import TwinKeeper
 from qloop.controller.runtime.loop import Loop
 from qloop.controller.store.recorder import Recorder
 from qloop.drivers.connect import adopt
@@ -76,6 +77,7 @@ class RigEnv(gymnasium.Env[Any, Any]):
         self.metadata = {"render_modes": listed, "render_fps": 1 / rig.period}
         self._loop: Loop | None = None
         self._close_device = weakref.finalize(self, self._given.close) if self._given else None
+        self._close_keeper: Callable[[], object] | None = None
         self._running = self._closed = False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -123,6 +125,8 @@ class RigEnv(gymnasium.Env[Any, Any]):
         """Make the outputs safe and let go of the device. This also happens when the program ends."""
         if self._close_device:
             self._close_device()
+        if self._close_keeper:
+            self._close_keeper()
         self._running, self._closed = False, True
 
     def _open(self, seed: int) -> Loop:
@@ -133,9 +137,13 @@ class RigEnv(gymnasium.Env[Any, Any]):
             device = open_device(self.rig, sim=self._sim, port=self._port, seed=seed)
             self._close_device = weakref.finalize(self, device.close)
         loop = Loop(self.rig, device, Recorder(self.rig, keep=1), seed)
-        if not device.simulated:  # there is never a twin here, so first contact guards the limits throughout
+        if not device.simulated:  # first contact guards the limits, and then a twin fitted to what the agent has done
             loop.gate.ration()
             loop.gate.warm()
+            keeper = TwinKeeper(loop.gate, None, loop.recorder)
+            self._close_keeper = weakref.finalize(self, keeper.close)
+            keeper.prepare(not device.clock.virtual)
+            loop.on_row = keeper.take
         return loop
 
     def _wanted(self, action: Any) -> Values:

@@ -17,7 +17,7 @@ from qloop.controller.safety.gate import Gate
 from qloop.controller.safety.recall import TELEPORTED, Testimony
 from qloop.controller.safety.witness import YOUNG, is_young, watched_sensors
 from qloop.controller.store.reader import RunReader
-from qloop.controller.store.recorder import unpack
+from qloop.controller.store.recorder import Recorder, unpack
 from qloop.controller.store.rows import FALSE_READING, FIRST, Log
 from qloop.controller.store.writer import RunWriter
 
@@ -29,11 +29,15 @@ EAGER, CONTENT = 1.3, 3.0
 
 
 class TwinKeeper:
-    """The loop gives it every row. Whatever takes time is done off the tick, if time is real."""
+    """The loop gives it every row. Whatever takes time is done off the tick, if time is real.
 
-    def __init__(self, gate: Gate, learner: Learner, store: RunWriter) -> None:
+    A loop that is not a run's has no learner, and a store that keeps nothing.
+    """
+
+    def __init__(self, gate: Gate, learner: Learner | None, store: Recorder) -> None:
         self.twin: Twin | None = None  # the one that the gate trusts
         self._gate, self._learner, self._store, self._rig = gate, learner, store, store.rig
+        self._run = store if isinstance(store, RunWriter) else None
         self._fits = bool(watched_sensors(self._rig))
         self._rows: deque[bytes] = deque(maxlen=KEPT)
         self._periods: deque[int] = deque(maxlen=KEPT)  # before each row
@@ -50,7 +54,7 @@ class TwinKeeper:
         log = reader.log(max(reader.first, reader.rows - KEPT))
         self._extend(log, measured=reader.facts["simulated"] is False)
         self._gate.ration()
-        if twin := twin or self._learner.twin:
+        if twin := twin or self._learned:
             self._offer(twin)
         else:
             self._fitted = 0
@@ -66,9 +70,9 @@ class TwinKeeper:
 
     def prepare(self, realtime: bool) -> None:
         """Called before a loop starts."""
-        if self._learner.twin and not self.twin and not self._busy:
+        if self._learned and not self.twin and not self._busy:
             self._realtime = False  # nothing is being driven yet
-            self._offer(self._learner.twin)
+            self._offer(self._learned)
         self._realtime = realtime
         if realtime and self._fits:
             self._planner.leave_the_tick()
@@ -87,7 +91,7 @@ class TwinKeeper:
                 self._gate.end_contact()
         if self._busy:
             self._collect()
-        elif twin := self._learner.twin:
+        elif twin := self._learned:
             if twin is not self._offered:
                 self._offer(twin)
         elif self._fits and self._due():
@@ -96,8 +100,12 @@ class TwinKeeper:
     def close(self) -> None:
         self._planner.close()
 
+    @property
+    def _learned(self) -> Twin | None:
+        return self._learner.twin if self._learner else None
+
     def _due(self) -> bool:
-        if self._gate.exact or (self._rig.method == "twin" and self._store.mode == "learn"):
+        if self._gate.exact or (self._rig.method == "twin" and self._run and self._run.mode == "learn"):
             return False
         if self.twin and not self._tested:
             return self._fitted < KEPT and self._count >= CONTENT * self._fitted
@@ -144,7 +152,8 @@ class TwinKeeper:
             self.twin, self._busy = twin, False
             if not is_young(twin):
                 self._gate.end_contact()
-            self._store.put(witness=twin.to_data())
+            if self._run:
+                self._run.put(witness=twin.to_data())
 
         return swap
 

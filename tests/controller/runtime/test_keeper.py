@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -79,18 +80,35 @@ def test_its_policy_carries_the_check(folder, stored):
     assert block.hottest < 70
 
 
-@pytest.mark.parametrize("at", [0, 300])
-def test_a_real_device_under_gymnasium_has_first_contact(at):
-    device = SimDevice(RIG.spec, block := Block())
+def under_gymnasium(block, at, **change):
+    """A thermostat on a block that passes for a real one, and that changes at a step."""
+    device = SimDevice(RIG.spec, block)
     device.simulated = False
-    env = RigEnv(RIG, device=device)
-    reading = env.reset()[0][0]
-    with pytest.raises(SafetyTrip, match="T1"):
+    with RigEnv(block_rig(), device=device) as env:
+        readings = [env.reset()[0][0]]
         for step in range(at + 1000):
-            block.fault = "off" if step >= at else None
-            reading = env.step(int(reading < 45))[0][0]
-    assert step > at
-    assert block.hottest < 72
+            if step == at:
+                vars(block).update(change)
+            readings.append(env.step(4 * int(readings[-1] < 45))[0][0])
+    return readings
+
+
+@pytest.mark.parametrize(
+    ("at", "change", "reason"),
+    [
+        (0, {"fault": "off"}, "T1 does not answer Q1"),
+        *((300, it, "test pulses") for it in ({"fault": "off"}, {"fault": "frozen"}, {"slipping": 0.01})),
+    ],
+)
+def test_a_real_device_under_gymnasium_has_first_contact_and_then_the_sensor_check(at, change, reason):
+    with pytest.raises(SafetyTrip, match=reason):
+        under_gymnasium(block := Block(), at, **change)
+    assert change.items() <= vars(block).items()
+    assert block.hottest < 70
+
+
+def test_a_real_device_under_gymnasium_rides_through_a_load():
+    assert fmean(under_gymnasium(Block(), 300, leak=3.0)[-500:]) == pytest.approx(45, abs=1.5)
 
 
 def test_the_rows_of_a_test_that_is_passed_may_teach(folder):
