@@ -169,6 +169,13 @@ class Bank:
         pulses = (self._gains[best, :, each] @ (efforts * self._holds)) * _PULSE[best, -1]
         return np.asarray(self.readings + (self._coasting(best, each)[:, -1] + pulses) * self.spans)
 
+    def drift(self) -> Floats:
+        """How far the best candidate expects each reading to move in a period with no drive, from where it is now."""
+        best, fit = self._best, self._fit[self._best, :, np.arange(len(self._best))]
+        kept, held = _KEPT[1][_SHAPE[best], 0], self._history[_SHAPE[best], :, _PAST - _DELAY[best]]
+        lost = (1 - kept) * (held * fit[:, :-OWN]).sum(axis=1)
+        return np.asarray((fit[:, -2] + fit[:, -1] * kept**self._age - lost) * self.spans)
+
     def room(self, low: Floats, high: Floats) -> Floats:
         """For each actuator, the least and the most effort by which no plausible candidate takes a reading past these.
 

@@ -68,14 +68,15 @@ class Debt:
     """What a sensor has yet to show of the drive one way. Readings are signed so that this way is up.
 
     If the sensor came off when it was last seen to rise, all the drive since then may have gone into the device.
-    That may use half the room that there was to the limit, and the tries the other half.
+    That may use half the room that there was to the limit, and the tries the other half. But a reading that is alive
+    and stays at that level shows no rise for the drive that makes up its losses, and owes nothing for it.
     """
 
     def __init__(self, bank: Bank, sensor: int, side: int, limit: float) -> None:
         self._bank, self.sensor, self._side, self._limit = bank, sensor, side, side * limit
         self._rises = np.zeros(len(bank.drives))  # for a dose of each actuator, as known when it last rose
         self._lowest = self._last = self._left = math.inf
-        self._visible = self._try = self._rested_from = 0.0
+        self._visible = self._try = self._rested_from = self._level = self._loss = self._granted = 0.0
         self._rest = self._rested = self._tries = 0
 
     def restart(self) -> None:
@@ -86,11 +87,14 @@ class Debt:
         bank, i, side = self._bank, self.sensor, self._side
         reading, rises = side * bank.readings[i], side * bank.peaks[i]
         self._left -= np.maximum(self._rises * efforts, 0.0).sum()
+        if self._left > 0 and reading > self._level - self._try and bank.still[i] < REST:
+            self._left = min(self._left + self._loss, self._granted)
         if not self._rises.any() or (reading > self._last and reading > self._lowest + self._visible):
             room = min(self._limit - max(reading, side * bank.outcome(0 * efforts)[i]), MOST_ROOM * bank.spans[i])
             self._rises, self._lowest, self._visible = rises, reading, VISIBLE * bank.noise[i]
             self._try = max(room / 2 / TRIES, 1.5 * self._visible)
             self._left, self._tries = max(room / 2, self._try), 0
+            self._level, self._loss, self._granted = reading, max(-side * bank.drift()[i], 0.0), self._left
             self._rest, self._rested = round(REST + 2 * bank.response_time), 0
         self._rises = np.where((rises * self._rises < 0) | (self._rises == 0), rises, self._rises)  # news of a sign
         self._lowest, self._last = min(self._lowest, reading), reading
@@ -103,6 +107,7 @@ class Debt:
                 fall = max(self._rested_from - reading, 0.0) * self._rest / self._rested
                 rise = self._rises.max() * BURST / 2 ** (TRIES - self._tries)
                 self._left = max(self._try, rise, min(self._try + fall, 2 * rise))
+                self._granted = self._left
                 hidden = fall > self._left / 2  # then it cannot be the last
                 self._tries, self._rested = min(self._tries + 1, TRIES - hidden), 0
         return self._rises * (self._left <= 0)

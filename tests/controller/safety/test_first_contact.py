@@ -59,6 +59,12 @@ def test_a_device_that_cools_too_fast_to_show_a_try_is_not_taken_for_dead():
     assert not meet(rig, plant, 700, FirstContact(rig), wish=lambda: (100.0 if plant.true < 225 else 35.0,))
 
 
+def test_the_drive_that_holds_a_reading_steady_is_not_made_to_rest():
+    rig, plant = rig_of(limit=MAX, actuators={"heat": {"range": [0, 100], "safe": 0}}), Lags()
+    assert not meet(rig, plant, 600, FirstContact(rig), wish=lambda: (40 + 10 * (45 - plant.true),))
+    assert min(plant.trace[200:]) > 44
+
+
 def test_a_slow_device_earns_full_drive():
     rig, plant = rig_of(limit=MAX), Lags(main=1000, minor=20)
     assert not meet(rig, plant, 700, FirstContact(rig))
