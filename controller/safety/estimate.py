@@ -7,6 +7,7 @@ from qloop.controller.kernels.native import run
 from qloop.controller.model.estimator import NUDGE, around, correct, predict, start
 from qloop.controller.safety.guard import NEAR_LIMIT, Guard, Record, confine
 from qloop.controller.safety.witness import DISPUTED, FAILED, NOISE, STILL, TRUSTED, Witness
+from qloop.controller.store.rows import Floats
 
 # What the twin foresees and no reading has confirmed may use this share of the room between the reading and a limit.
 # So the limit holds even if the device is half as strong again as its twin.
@@ -82,11 +83,11 @@ def reconsider(w: Witness) -> None:
 
 
 @portable
-def set_right(w: Witness) -> None:
-    """Take up the estimator's state, load and all. What each sensor's bounds were, they still are."""
+def set_right(w: Witness, kept: float) -> None:
+    """Take up the estimator's state, load and all, but for the share `kept`. The sensors' bounds stay as they are."""
     e = w.estimator
     for i in range(len(w.point)):
-        w.point[i] = e.point[i]
+        w.point[i] = e.point[i] + kept * (w.point[i] - e.point[i])
     run(e.read, w.point, w.shown)
     for s in range(len(w.checks)):
         c = w.checks[s]
@@ -166,18 +167,23 @@ def keep_ahead(g: Guard, w: Witness, b: int) -> None:
 
 @portable
 def _fits(g: Guard, w: Witness, limit: Record, share: float) -> bool:
-    """Whether there is room for a period of that share of all drive towards the limit, and safe outputs after it."""
-    e, s = w.estimator, limit.sensor
-    c, reading, delay = w.checks[s], g.sensors[s].last, len(e.flight)
+    """Whether both witnesses have room for a period of that share of all drive towards the limit."""
+    c, reading, test = w.checks[limit.sensor], g.sensors[limit.sensor].last, w.test[0]
     # An old error must not rule out the very pulses that could show it to be over.
-    test = w.test[0]
     kicking = test.sensor >= 0 and test.clock >= 0 and test.kicks
     offset = max(0.0 if kicking else c.above, c.error) if limit.sign > 0 else min(0.0 if kicking else c.below, c.error)
-    edge = reading + ROOM * (limit.value - reading) - offset - (reading - c.estimate - c.error)  # less whole turns
-    first = len(w.point) - len(g.actuators)
+    edge = c.estimate + c.error + ROOM * (limit.value - reading)  # the first two are the reading, less whole turns
+    return _coasts(g, w, limit, share, w.point, edge - offset) and _coasts(g, w, limit, share, w.estimator.point, edge)
+
+
+@portable
+def _coasts(g: Guard, w: Witness, limit: Record, share: float, point: Floats, edge: float) -> bool:
+    """Whether the twin stays short of `edge`, from this point, with a period of that drive and safe outputs after."""
+    e, s = w.estimator, limit.sensor
+    first, delay = len(w.point) - len(g.actuators), len(e.flight)
     for i in range(len(w.point)):
-        w.ahead[i] = w.point[i]
-    for t in range(delay + c.horizon):
+        w.ahead[i] = point[i]
+    for t in range(delay + w.checks[s].horizon):
         for j in range(len(g.actuators)):
             a, outward = g.actuators[j], limit.sign * g.effects[s, j]
             w.ahead[first + j] = e.flight[t, j] if t < delay else a.safe

@@ -12,12 +12,13 @@ import math
 from qloop.controller.kernels.jit import portable
 from qloop.controller.safety.estimate import acquit, reconsider, set_right
 from qloop.controller.safety.guard import TESTING, UNANSWERED, Guard, Record, clip, make_safe
-from qloop.controller.safety.witness import CONTRAST, DISPUTED, FAILED, ROUNDING, TRUSTED, Witness
+from qloop.controller.safety.witness import CONTRAST, DISPUTED, FAILED, ROUNDING, TRUSTED, WEAKEST, Witness
 
 DECIDES = 3  # more answers than misses pass a sensor, and as many more misses fail it in that round
-# An answer is full at this many times the weakest. One that is less may be a probe's that is working loose: it must
-# last three times as long, and it clears only its share of the disagreement.
-FULL = 1.6
+# An answer is full at this share of the twin's. One that is less may be a probe's that is working loose. It is asked
+# for again with longer pulses, and if it is still weak it clears only a part of the disagreement. Below WEAKEST it
+# clears none, however poor the twin: doubt of the twin is a reason not to trip, and no reason to believe the sensor.
+FULL = 0.8
 ROUNDS = 2  # that it must fail. The second has pulses twice as long, in case the twin's timing was at fault
 BEFORE = 4  # pulses and pauses that make the first contrast
 LONGEST_ROUND = 16  # pulses and pauses, after which an undecided round is begun again with longer ones
@@ -69,6 +70,7 @@ def _begin(g: Guard, w: Witness) -> None:
     if chosen != test.actuator:
         test.half, test.size = min(pulse.half * (1 + test.failures), LONGEST_HALF), pulse.size
     test.actuator, test.clock, test.turns, test.way, test.kicks = chosen, 0, 0, 0.0, False
+    test.asked, test.given = 0.0, 0.0
     for s in range(len(w.checks)):
         c = w.checks[s]
         c.score, c.sum_x, c.sum_y = 0, 0.0, 0.0
@@ -163,18 +165,21 @@ def _judge(g: Guard, w: Witness) -> None:
         reconsider(w)
         if not (test.kicks and c.yy > _least(c.noise, test.half)):  # never drive harder a device that plainly moves
             test.size = min(2 * test.size, a.high - a.low)
-    strength = math.sqrt(c.yy / c.xx) / test.weakest if c.xx > 0 else FULL
-    if c.score > score and c.score >= (DECIDES if strength >= FULL else 3 * DECIDES):
-        set_right(w)
-        kept = clip((FULL - strength) / (FULL - 1), 0.0, 1.0)
+    if c.score > score:  # one answer alone is too noisy to give the strength
+        test.asked, test.given = test.asked + c.xx, test.given + c.yy
+    strength = math.sqrt(test.given / test.asked) if test.asked > 0 else FULL
+    if c.score >= DECIDES and (strength >= FULL or test.failures + test.undecided > 0):
+        kept = clip((FULL - strength) / (FULL - WEAKEST), 0.0, 1.0)
+        set_right(w, kept)
         above, below = kept * (c.above - c.error), kept * (c.below - c.error)
         for s in range(len(w.checks)):
             if w.checks[s].score >= DECIDES - 1:  # the others had the same pulses, if not made to their measure
                 acquit(w.checks[s])
         c.above, c.below = c.above + above, c.below + below
-    elif c.score <= -DECIDES or test.turns >= LONGEST_ROUND:
-        if c.score <= -DECIDES:  # a second round is of no use if there was drive to take away, and it never stirred
-            frozen = c.standing == DISPUTED and not test.kicks and c.still >= 2 * test.half * test.turns
+    elif abs(c.score) >= DECIDES or test.turns >= LONGEST_ROUND:
+        if c.score <= -DECIDES:  # a second round is of no use if it never stirred, and no dead zone can be why
+            felt = not test.kicks or test.size == a.high - a.low
+            frozen = c.standing == DISPUTED and felt and c.still >= 2 * test.half * test.turns
             test.failures += ROUNDS if frozen else 1
         else:
             test.undecided = min(test.undecided + 1, ROUNDS)
@@ -188,8 +193,8 @@ def _judge(g: Guard, w: Witness) -> None:
 def _answer(c: Record, test: Record) -> int:
     """1 if the reading followed the estimate, -1 if it did not, and 0 if there is no telling."""
     clear = _least(max(c.noise, c.jitter), test.half)
-    if test.undecided >= ROUNDS and c.yy > max(c.xx, clear):  # it is livelier than its twin, and the twin is at fault
-        return 1
+    if (c.y_turn < 0 or test.undecided >= ROUNDS) and c.yy > max(c.xx, clear):
+        return 1  # it is livelier than its twin, so whichever way it goes, the twin is at fault
     if not c.x_turn < 0:
         return 0
     if c.yy < max(test.weakest**2 * c.xx, clear / 4):

@@ -81,7 +81,7 @@ def _replay(
             if t == doubted:
                 reconsider(w)
             if t == confirmed:
-                set_right(w)
+                set_right(w, 0.0)
                 for s in range(len(g.sensors)):
                     acquit(w.checks[s])
         for j in range(len(g.actuators)):

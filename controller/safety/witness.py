@@ -27,6 +27,7 @@ CONTRAST, ROUNDING = 2 * 3 * math.sqrt(20), 16.0
 OF_RANGE, OF_REACH = 0.25, 0.5
 # The weakest answer that is one, as a share of the twin's. A twin fitted on few rows has seen only small pulses in one
 # place, and may be several times out elsewhere: it can tell that a sensor is dead, but not that it is half off.
+# Nor can one whose rows were mostly of steady outputs, which say nothing of how the device answers a pulse.
 WEAKEST, WEAKEST_YOUNG, YOUNG = 0.5, 0.1, 200
 
 TRUSTED, STILL, DISPUTED, FAILED = range(4)  # a sensor's standing
@@ -87,6 +88,8 @@ class Test(NamedTuple):
     undecided: int = 0  # rounds
     half: int = 0
     size: float = 0.0
+    asked: float = 0.0  # over the pulses answered in this round: the sum of xx, and of yy
+    given: float = 0.0
     way: float = 0.0  # 1 if the pulses raise the output, -1 if they lower it
     clock: int = -1  # periods into this pulse or pause; -1 if a round is yet to begin
     turns: int = 0  # pulses and pauses in this round
@@ -152,6 +155,7 @@ def make_witness(rig: Rig, twin: Twin) -> tuple[Witness, Floats]:
         matters = min(OF_RANGE * sensor.span, OF_REACH * reach)
         checks.append(Check(noise, max(matters, NOISE * noise) + NOISE * noise, lasts, horizon))
     p, m = effects.shape
+    unsure = young or twin.facts.get("stirred", YOUNG) < YOUNG
     witness = Witness(
         estimator,
         np.zeros(len(twin.point)),
@@ -161,7 +165,7 @@ def make_witness(rig: Rig, twin: Twin) -> tuple[Witness, Floats]:
         records(Check, checks),
         records(Pulse, pulses),
         records(Effort, [Effort()] * m),
-        records(Test, [Test(free, WEAKEST_YOUNG if young else WEAKEST)]),
+        records(Test, [Test(free, WEAKEST_YOUNG if unsure else WEAKEST)]),
         np.zeros((4 * p, 4)),
     )
     return witness, effects

@@ -59,7 +59,7 @@ def block_rig(**overrides):
     return load_rig("heater", {"setpoints.target.value": 45} | keys)
 
 
-def block_twin(rig, gain=2.0, air=21.0, element=ELEMENT, rows=1000):
+def block_twin(rig, gain=2.0, air=21.0, element=ELEMENT, **facts):
     drive = "Q1 - cool / 4" if "cool" in rig.actuators else "Q1"
     states = (
         State("_T", "T1", f"_T + {BODY} * (_element + _load + _air - _T)", 70, 0.5, 0.002),
@@ -68,7 +68,7 @@ def block_twin(rig, gain=2.0, air=21.0, element=ELEMENT, rows=1000):
     )
     parameters = {"_gain": gain, "_air": air, "_rate": element}
     signals, readings = (tuple(rig.sensors), tuple(rig.actuators)), {"T1": Reading("_T", 0.045)}
-    return Twin("lags", *signals, states, readings, parameters=parameters, facts={"rows": rows})
+    return Twin("lags", *signals, states, readings, parameters=parameters, facts={"rows": 1000} | facts)
 
 
 class Bench:

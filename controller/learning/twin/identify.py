@@ -17,6 +17,7 @@ from qloop.controller.store.rows import FALSE_READING, Log
 FEWEST_ROWS = 16
 FEWEST_FRESH = 4  # rows that the incumbent was not fitted to, for a contest to mean anything
 MATURE = 300  # rows: a twin that was fitted on fewer suits them too well, and is soon bettered
+STIRS = 8  # rows after a change of the outputs that show how the device answers a short pulse
 TOLERANCE = 1.15  # times the incumbent's error: about what chance does to an error measured on a hundred rows
 FROZEN = 30  # identical readings
 CHANGED_ROWS = 60  # of a changed device, that are gathered before it is fitted. The load estimate copes meanwhile
@@ -179,7 +180,9 @@ def _after_change(log: Log, incumbent: Twin, astray: set[str]) -> Twin | None:
 def _accepted(log: Log, challenger: _Challenger, since: float | None) -> Twin:
     marks = challenger.marks
     measured = {"error": marks.free_error(marks.holdout.hidden), "usual": marks.usual}
-    stamp = {"until": float(log.time[-1]), "since": since, "rows": len(log)}
+    changes = np.flatnonzero(np.diff(log.outputs, axis=0).any(axis=1))
+    stirred = int(np.diff(changes, append=len(log)).clip(max=STIRS).sum())
+    stamp = {"until": float(log.time[-1]), "since": since, "rows": len(log), "stirred": stirred}
     return replace(challenger.twin, facts={**challenger.twin.facts, **measured, **stamp})
 
 

@@ -80,7 +80,7 @@ def test_a_probe_that_fails_ends_in_safe_outputs_in_c_and_micropython(learned, t
                     hottest, tripped = meet_fault(policy, fault)
                     assert (hottest, tripped) == meet_fault(loaded, fault)
                     assert tripped is not None
-                    assert hottest < 70 or method == "replay"  # whose gate is judged in its own tests
+                    assert hottest < 70
 
 
 def test_past_a_limit_the_board_lets_through_what_pushes_back(learned, tmp_path):

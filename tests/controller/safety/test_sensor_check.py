@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -51,9 +52,9 @@ def test_a_load_is_tested_and_accepted_even_by_a_poor_twin(twin, keys):
     assert bench.block.true == pytest.approx(45, abs=4)
 
 
-@pytest.mark.parametrize(("rows", "trips"), [(1000, True), (50, False)])
-def test_a_weak_answer_fails_unless_the_twin_is_young(rows, trips):
-    bench = Bench(Block(gain=0.6), gain=2.0, rows=rows)
+@pytest.mark.parametrize(("facts", "trips"), [({}, True), ({"rows": 50}, False), ({"stirred": 50}, False)])
+def test_a_weak_answer_fails_unless_the_twin_has_seen_few_pulses(facts, trips):
+    bench = Bench(Block(gain=0.6), gain=2.0, **facts)
     assert bool(bench.run(600)) == trips
     assert bench.tests
 
@@ -67,13 +68,44 @@ def test_the_gate_says_when_it_brakes():
     assert braked.index(True) == [outputs == (100.0,) for outputs in bench.applied].index(False)
 
 
+@pytest.mark.parametrize("rows", [100, 1000])
 @pytest.mark.parametrize("gain", [1.8, 2.2])
 @pytest.mark.parametrize("periods", [30, 60, 120, 300])
-def test_a_probe_that_slips_away_is_not_cleared_by_the_answers_that_it_still_gives(periods, gain):
-    bench = settled(gain=gain)
+def test_a_probe_that_slips_away_is_not_cleared_by_the_answers_that_it_still_gives(periods, gain, rows):
+    bench = settled(gain=gain, rows=rows)
     bench.block.slipping = 1 / periods
     assert bench.run(1000)
-    assert bench.block.hottest < 72
+    assert bench.block.hottest < 70
+
+
+def test_nor_by_one_answer_that_noise_makes_look_full():
+    for seed in range(20):
+        bench = settled(gain=1.8)
+        bench.block.slipping, bench.block.rng = 1 / 120, np.random.default_rng(seed)
+        assert bench.run(1000)
+        assert bench.block.hottest < 70
+
+
+def test_a_reading_that_is_livelier_than_its_twin_passes_even_if_the_twin_has_the_sign_wrong():
+    bench = Bench(Block(), gain=-0.5, rows=50)
+    assert bench.run(300) is None
+    assert any("it answers" in message for _, message in bench.gate.news)
+
+
+def test_the_limit_allows_for_a_load_that_pushes_towards_it():
+    bench = Bench(Block())
+    bench.wish, bench.block.air = (0.0,), 62.0
+    bench.run(15)
+    bench.wish = (100.0,)
+    assert bench.run(100) is None
+    assert bench.block.hottest < 70.5
+
+
+def test_a_reading_that_full_pulses_never_stir_gets_no_second_round():
+    bench = settled()
+    bench.wish, bench.block.fault, bench.gate._witness.pulses["size"] = (0.0,), "frozen", 100.0
+    assert bench.run(300)
+    assert max(len(list(run)) for (on,), run in groupby(bench.applied[300:]) if on) <= 4
 
 
 def test_a_twin_that_could_hardly_move_the_reading_does_not_replace_first_contact():
