@@ -165,7 +165,8 @@ def _judge(g: Guard, w: Witness) -> None:
         reconsider(w)
         if not (test.kicks and c.yy > _least(c.noise, test.half)):  # never drive harder a device that plainly moves
             test.size = min(2 * test.size, a.high - a.low)
-    if c.score > score:  # one answer alone is too noisy to give the strength
+    # One answer alone is too noisy to give the strength, which matters only if there is a limit to keep.
+    if c.score > score and len(g.limits) > 0:
         test.asked, test.given = test.asked + c.xx, test.given + c.yy
     strength = math.sqrt(test.given / test.asked) if test.asked > 0 else FULL
     if c.score >= DECIDES and (strength >= FULL or test.failures + test.undecided > 0):
@@ -177,10 +178,11 @@ def _judge(g: Guard, w: Witness) -> None:
                 acquit(w.checks[s])
         c.above, c.below = c.above + above, c.below + below
     elif abs(c.score) >= DECIDES or test.turns >= LONGEST_ROUND:
+        frozen = c.standing == DISPUTED and c.still >= 2 * test.half * test.turns
         if c.score <= -DECIDES:  # a second round is of no use if it never stirred, and no dead zone can be why
-            felt = not test.kicks or test.size == a.high - a.low
-            frozen = c.standing == DISPUTED and felt and c.still >= 2 * test.half * test.turns
-            test.failures += ROUNDS if frozen else 1
+            test.failures += ROUNDS if frozen and (not test.kicks or test.size == a.high - a.low) else 1
+        elif frozen and test.undecided >= ROUNDS:  # the limits leave no room for pulses that would settle it
+            test.failures = ROUNDS
         else:
             test.undecided = min(test.undecided + 1, ROUNDS)
         longest = 4 * w.pulses[test.sensor * len(g.actuators) + test.actuator].half

@@ -107,7 +107,7 @@ def test_a_schedule_runs_from_boot(learned, tmp_path):
     written = write_sketch(rig, tmp_path / "alone", policy=learned("replay"))
     board = SketchOnUno(written["main"], 0.05)
     loaded = Policy(rig, load_policy(learned("replay")).function)
-    found, wanted = ([policy({"T1": 33})["Q1"] for _ in range(4)] for policy in (board, loaded))
+    found, wanted = ([policy({"T1": 40})["Q1"] for _ in range(4)] for policy in (board, loaded))
     assert found == pytest.approx(wanted, abs=0.5)
     assert found[1] < found[2]
     assert [line.split(",")[2] for line in board.log.decode().splitlines()[1:]] == ["30", "30", "50", "50"]

@@ -108,6 +108,21 @@ def test_a_reading_that_full_pulses_never_stir_gets_no_second_round():
     assert max(len(list(run)) for (on,), run in groupby(bench.applied[300:]) if on) <= 4
 
 
+def test_a_frozen_reading_trips_in_the_end_even_if_a_limit_bars_the_pulses():
+    bench = Bench(Block(gain=1.0), block_rig(actuators__Q1__safe=25, sensors__T1__limit={"max": 46.5}), gain=1.0)
+    bench.wish = (25.0,)
+    assert bench.run(400) is None
+    bench.block.fault = 44.5
+    assert "does not answer" in bench.run(600)
+
+
+def test_with_no_limit_to_keep_a_weak_answer_will_do():
+    bench = settled(rig=block_rig(sensors__T1__limit=None), gain=2.8)
+    bench.block.leak = 3.0
+    assert bench.run(1000) is None
+    assert 1 <= bench.tests <= 2
+
+
 def test_a_twin_that_could_hardly_move_the_reading_does_not_replace_first_contact():
     gate = Bench(Block(), gain=0.004).gate
     gate.ration()
