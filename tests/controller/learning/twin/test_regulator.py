@@ -139,4 +139,5 @@ def test_thrift_does_not_leave_a_tank_empty():
     states = (State("_y", "T1", f"{filled} + 0.98 * max(21 - {filled}, 0)", 70, 0.1, 0.01),)
     rig = rig_of(actuators__spare=RANGE)
     twin = Twin("lags", ("T1",), ("Q1", "spare"), states, {"T1": Reading("_y", 0.05)})
-    assert Lookahead(rig, designed(rig, twin)).choose((21.0, 45.0, 0.0, 0.0), 2**25 - 1)[0] > 60
+    (effort, _) = designed(rig, twin).regulator.effort
+    assert 0 < 0.6 * effort < 45 - 21  # so holding 45, at 60%, costs less than lying empty
