@@ -54,7 +54,8 @@ def _compiled(function: Function, **options: Any) -> Function:
     def call(*arguments: object) -> Any:
         return dispatcher(*arguments)
 
-    overload(call, jit_options=options | {"no_cfunc_wrapper": True}, strict=False)(lambda *arguments: function)
+    inner: Any = options | {"no_cfunc_wrapper": True}
+    overload(call, jit_options=inner, strict=False)(lambda *arguments: function)
     vars(call).update(dispatcher=dispatcher, py_func=function)
     return cast(Function, call)
 

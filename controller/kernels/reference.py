@@ -63,7 +63,7 @@ def _typeof(value: Any) -> Any:
 class _Attributes(AttributeTemplate):
     key = _Reference
 
-    def generic_resolve(self, reference: _Reference, name: str) -> Any:
+    def generic_resolve(self, reference: _Reference, name: str) -> Any:  # type: ignore[override]
         return reference.fields.get(name)
 
 

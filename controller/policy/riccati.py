@@ -196,7 +196,7 @@ def _minimise(r: Riccati, k: int, j: int) -> float:
         for b in range(a + 1):
             r.q[a, b] += left * r.gains[row, b] + r.gains[row, a] * r.q[u, b]
             r.q[b, a] = r.q[a, b]
-    return -step * (slope + curvature * step / 2)
+    return float(-step * (slope + curvature * step / 2))
 
 
 @portable
@@ -263,7 +263,7 @@ def _nudge(e: Estimator, r: Riccati, k: int, i: int) -> float:
 
 @portable
 def _excess(r: Riccati, v: int) -> float:
-    return r.values[v] - min(max(r.values[v], r.floor[v]), r.ceiling[v])
+    return float(r.values[v] - min(max(r.values[v], r.floor[v]), r.ceiling[v]))
 
 
 @portable

@@ -58,7 +58,7 @@ def rest_point(rig: Rig, twin: Twin, estimator: Estimator, point: Floats, aims: 
         motion = (evaluated(estimator.step, point, n)[free] - guess[:-m]) / scales
         miss = (evaluated(estimator.read, point, len(twin.sensors))[aimed] - list(aims.values())) / spans
         idle = (guess[-m:] - estimator.safe) / (high - low + 1e-9)  # settles what the aims leave open
-        return np.nan_to_num(np.concatenate([weight * motion, miss, idle / 1000]))
+        return np.asarray(np.nan_to_num(np.concatenate([weight * motion, miss, idle / 1000])))
 
     bounds = np.r_[np.full(len(free), -np.inf), low], np.r_[np.full(len(free), np.inf), high + 1e-9]
     sizes = np.r_[scales, high - low + 1e-9]
