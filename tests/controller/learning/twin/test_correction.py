@@ -10,7 +10,8 @@ from qloop.controller.runtime.loop import Loop
 from qloop.controller.store.recorder import Recorder
 from qloop.sim.device import SimDevice
 
-RIG = heater(sensors__T1=FREE, setpoints__target__value=45.0)
+# Heat has a price, so a level that delivers none is a loss on whichever side of the target it is tried.
+RIG = heater(sensors__T1=FREE, setpoints__target__value=45.0, cost="abs(T1 - target) + 0.01 * Q1")
 
 
 class DeadLevel(Lags):

@@ -130,7 +130,7 @@ def test_a_limit_on_another_sensor_is_kept():
 @pytest.mark.parametrize("change", [{"ambient": 13.0}, {"power1": 140.0}])
 def test_it_recovers_from_drift_at_a_fixed_setpoint(change):
     rig = heater(setpoints__target__value=45.0)
-    learner, recorder = practise(rig, Drifting(change), 760)
+    learner, recorder = practise(rig, Drifting(change), 900)  # time for a test of the sensor too
     assert np.abs(recorder.log().column("T1")[-200:] - 45).mean() < 0.3
     assert np.abs(readings_under(learner, Heater(**change), np.full(200, 35.0))[100:] - 35).mean() < 0.3
 

@@ -71,7 +71,8 @@ def test_there_is_no_table_where_the_regulator_goes_straight_there_and_a_load_le
 def test_a_table_follows_its_setpoint():
     keys = {"cost": "1 - cos(angle - aim)", "setpoints": {"aim": {"range": [-0.3, 0.3]}}}
     log, function = planned(rig_for("Rod", keys))
-    function = replace(function, value=replace(function.value, handover=-np.inf))
+    table = solve(Journeys(log, replace(function, value=None)))
+    function = replace(function, value=replace(table, handover=-np.inf))
     for aim in (-0.25, 0.25):
         angles = played(log.rig, function, **{"setpoints.aim.value": aim}).column("angle")
         assert angles[-50:].mean() == pytest.approx(aim, abs=0.08)
