@@ -3,9 +3,8 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
+from support.browser import chromium
 from support.rigs import Scripted, heater
-from support.tools import require
 
 from qloop.controller.policy.agent import Constant
 from qloop.controller.results.evaluation.evaluate import evaluate
@@ -25,9 +24,8 @@ NAME, UNIT = "</script><h2>{{ 7 * 7 }}", "<b>%{z}&amp;</b>"
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = require("chromium", "chromium")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-        yield browser
+    with chromium() as it:
+        yield it
 
 
 @pytest.fixture

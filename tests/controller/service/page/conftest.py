@@ -1,10 +1,10 @@
 """The page is tested in one Chromium, against a few services that the tests share."""
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
+from support.browser import chromium
 from support.browsing import BOARD_RIG, MARKUP
 from support.serving import served_heater, serving, until
-from support.tools import require
 
 from qloop.controller.boards.virtual import virtual_board
 from qloop.sim.faults import Faults
@@ -14,8 +14,7 @@ expect.set_options(timeout=60_000)
 
 @pytest.fixture(scope="package")
 def browser():
-    chromium = require("chromium", "chromium")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as it:
+    with chromium() as it:
         yield it
 
 
