@@ -174,17 +174,25 @@ def both(options: argparse.Namespace) -> None:
     contest("Both heaters", load_rig("heater", BOTH), Heater, 1440, PAIRS, options.seeds)
 
 
-def plants(options: argparse.Namespace, continuous: bool = True) -> None:
+def survey(options: argparse.Namespace, title: str, peer: str, ratio_of: Callable[[int], float]) -> None:
+    """Print each random plant that is more than a tenth worse than its peer, and then the figures for them all."""
     ratios = []
     for seed in range(options.first, options.first + options.plants):
-        plant = RandomPlant(seed, continuous)
-        ratios.append(plant.error_of(practise(plant.rig(), plant, 720, seed)) / plant.best_pi())
+        ratios.append(ratio_of(seed))
         if ratios[-1] > 1.1:
-            print(f"  plant {seed}: {ratios[-1]:.2f} of PI ({plant})", flush=True)
+            print(f"  plant {seed}: {ratios[-1]:.2f} of {peer} ({RandomPlant(seed)})", flush=True)
     print(
-        f"{len(ratios)} random plants with {'a range' if continuous else 'levels'}, 720 steps, against PI: median "
-        f"{np.median(ratios):.3f}, {np.sum(np.less_equal(ratios, 1.1))} within 1.1, worst {max(ratios):.2f}"
+        f"{len(ratios)} random plants {title}: median {np.median(ratios):.3f}, "
+        f"{np.sum(np.less_equal(ratios, 1.1))} within 1.1, worst {max(ratios):.2f}"
     )
+
+
+def plants(options: argparse.Namespace, continuous: bool = True) -> None:
+    def ratio_of(seed: int) -> float:
+        plant = RandomPlant(seed, continuous)
+        return plant.error_of(practise(plant.rig(), plant, 720, seed)) / plant.best_pi()
+
+    survey(options, f"with {'a range' if continuous else 'levels'}, 720 steps, against PI", "PI", ratio_of)
 
 
 def levels(options: argparse.Namespace) -> None:
@@ -201,15 +209,10 @@ def loads(options: argparse.Namespace) -> None:
         Loop(rig, SimDevice(rig.spec, plant, seed), recorder, seed).run(agent, 1480)
         return float(recorder.log().cost[760:].mean())
 
-    ratios = []
-    for seed in range(options.first, options.first + options.plants):
-        ratios.append(cost_after(seed, frozen=False) / cost_after(seed, frozen=True))
-        if ratios[-1] > 1.1:
-            print(f"  plant {seed}: {ratios[-1]:.2f} of the frozen policy ({RandomPlant(seed)})", flush=True)
-    print(
-        f"{len(ratios)} random plants under load steps, learning over frozen: median {np.median(ratios):.3f}, "
-        f"{np.sum(np.less_equal(ratios, 1.1))} within 1.1, worst {max(ratios):.2f}"
-    )
+    def ratio_of(seed: int) -> float:
+        return cost_after(seed, frozen=False) / cost_after(seed, frozen=True)
+
+    survey(options, "under load steps, learning over frozen", "the frozen policy", ratio_of)
 
 
 def limit(options: argparse.Namespace) -> None:
