@@ -40,6 +40,14 @@ def test_measured_transitions_teach_it_to_shun_a_level_that_does_nothing():
     assert np.array_equal(restored.corrected().tables[0].q, correction.corrected().tables[0].q)
 
 
+def test_a_frozen_policy_carries_no_correction_that_has_yet_to_lower_the_cost():
+    _, correction = corrected(DeadLevel(), 0.01)
+    learned = correction.snapshot()
+    assert learned["table"].any()
+    correction.restore(learned | {"verdicts": 0 * learned["verdicts"]})
+    assert correction.corrected().tables == ()
+
+
 @pytest.mark.parametrize("drift", [0.003, 0.03])
 @pytest.mark.parametrize("plant", [Lags(), Lags(gain=0.45), Lags(gain=0.8), Lags(delay=1), Lags(wander=0.5)])
 def test_they_do_no_harm_where_no_level_is_to_blame(plant, drift):
