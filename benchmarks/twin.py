@@ -199,6 +199,14 @@ def levels(options: argparse.Namespace) -> None:
     plants(options, continuous=False)
 
 
+def rounded(options: argparse.Namespace) -> None:
+    def ratio_of(seed: int) -> float:
+        plant = RandomPlant(seed)
+        return plant.error_of(practise(plant.rig(), plant, 720, seed)) / plant.best_pi(on_levels=True)
+
+    survey(options, "with levels, 720 steps, against PI held to the same levels", "PI", ratio_of)
+
+
 def loads(options: argparse.Namespace) -> None:
     """After 720 quiet steps, loads come and go. The same device goes on learning, or keeps the policy that it had."""
 
@@ -259,7 +267,7 @@ def logs(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (cost, heater, plants, levels, loads, both, limit, drift, logs)}
+    parts = {part.__name__: part for part in (cost, heater, plants, levels, rounded, loads, both, limit, drift, logs)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--seeds", type=int, default=2)
