@@ -21,6 +21,7 @@ let asked = 0;
 let busy = false;
 let again = false;
 let dragging = false;
+let byFinger = false; // the last press
 
 /** The seconds on the axis for one of the device's. Null if it runs as fast as it can. */
 const pace = () => (clock === "device" ? 1 : status.speed && 1 / status.speed);
@@ -137,7 +138,8 @@ async function render() {
   );
   chart.dispatchEvent(new Event("drawn"));
   if (!first) return;
-  chart.on("plotly_doubleclick", () => look(null));
+  // plotly.js counts the two fingers of a quick pinch, or two quick swipes, as a double click.
+  chart.on("plotly_doubleclick", () => byFinger || look(null));
   chart.on("plotly_relayout", (changes) => {
     if (Object.keys(changes).some((key) => key.startsWith("xaxis.range")))
       look(chart.layout.xaxis.range.map(drawn.from));
@@ -159,6 +161,9 @@ $("wider").onclick = () => step(0, 3);
 $("now").onclick = () => look(null);
 $("clock").onchange = () => setClock($("clock").value);
 // Drawing afresh would take the chart from under a mouse that drags it.
-chart.addEventListener("pointerdown", ({ pointerType }) => (dragging = pointerType !== "touch"));
+chart.addEventListener("pointerdown", ({ pointerType }) => {
+  byFinger = pointerType === "touch";
+  dragging = !byFinger;
+});
 for (const end of ["pointerup", "pointercancel"]) addEventListener(end, () => (dragging = false));
 followFingers(chart, (x) => (x - chart.getBoundingClientRect().left - MARGIN.l) / plotWidth(), shown, look);

@@ -65,15 +65,16 @@ def test_any_span_can_be_reached_in_detail_and_outputs_have_their_mean(visit, ol
     chart(page, lambda it: it.view[0] == 0 and it.view[1] == pytest.approx(36, abs=0.1))
 
 
-def test_fingers_stretch_and_drag_both_charts(visit, old):
+@pytest.mark.parametrize("moves", [1, 4], ids=["flick", "slide"])
+def test_fingers_stretch_and_drag_both_charts(visit, old, moves):
     page = visit(old, charts=True, phone=True)
     before = whole(page, old)
     page.locator("#traces").scroll_into_view_if_needed()
     box, device = page.locator("#traces .nsewdrag").first.bounding_box(), page.context.new_cdp_session(page)
 
     def swipe(*paths):
-        for step, kind in enumerate(["touchStart", *["touchMove"] * 4]):
-            places = [box["x"] + (a + (b - a) * step / 4) * box["width"] for a, b in paths]
+        for step, kind in enumerate(["touchStart", *["touchMove"] * moves]):
+            places = [box["x"] + (a + (b - a) * step / moves) * box["width"] for a, b in paths]
             fingers = [{"x": x, "y": box["y"] + box["height"] / 2, "id": i} for i, x in enumerate(places)]
             device.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
         device.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
