@@ -15,7 +15,8 @@ import numpy as np
 
 from qloop.controller.model.bank import Bank, Drive
 from qloop.controller.rig.actions import Actions, Values, to_bits
-from qloop.controller.rig.schema import Rig, Sensor
+from qloop.controller.rig.schema import Rig
+from qloop.controller.safety.limits import limits_of
 from qloop.controller.store.rows import Floats
 
 LISTEN = 6  # periods with safe outputs at the start, to see the device at rest
@@ -227,9 +228,3 @@ class FirstContact:
             f"drive; check that both are connected and in place, or set sensors.{name}.answer_within to the seconds "
             "of full drive that it really needs"
         )
-
-
-def limits_of(sensor: Sensor) -> tuple[float, float]:
-    """A sensor's limits, infinite where it has none."""
-    low, high = (sensor.limit.min, sensor.limit.max) if sensor.limit else (None, None)
-    return -math.inf if low is None else low, math.inf if high is None else high

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from qloop.controller.rig.periods import ticks
-from qloop.controller.rig.schema import Rig
+from qloop.controller.rig.schema import Rig, Sensor
 from qloop.drivers.errors import InputError
 
 MARGIN = 0.02  # of the sensor's range: how far back inside ends a crossing
@@ -25,6 +25,12 @@ class Bound:
 
     def excess(self, reading: float) -> float:
         return self.sign * (reading - self.value)
+
+
+def limits_of(sensor: Sensor) -> tuple[float, float]:
+    """A sensor's limits, infinite where it has none."""
+    low, high = (sensor.limit.min, sensor.limit.max) if sensor.limit else (None, None)
+    return -math.inf if low is None else low, math.inf if high is None else high
 
 
 def bounds_of(rig: Rig) -> Iterator[Bound]:

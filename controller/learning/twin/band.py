@@ -6,7 +6,7 @@ from qloop.controller.model.bank import Bank
 from qloop.controller.rig.actions import Values
 from qloop.controller.rig.aims import Aims
 from qloop.controller.rig.schema import Rig
-from qloop.controller.safety.first_contact import limits_of
+from qloop.controller.safety.limits import limits_of
 from qloop.controller.store.rows import Floats
 
 Bounds = tuple[Floats, Floats]  # the lowest and the highest reading, by sensor

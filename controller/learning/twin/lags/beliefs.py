@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from qloop.controller.learning.twin.lags.node import Node
+from qloop.controller.rig.schema import Rig
+from qloop.controller.safety.limits import limits_of
 from qloop.controller.store.rows import Floats
 
 # Minus twice the logarithm of the odds on a device having each optional piece: about one in eight, or one in three.
@@ -14,9 +16,8 @@ RARE, COMMON = 4.0, 2.0
 RARITY = dict.fromkeys(("dead", "product", "bottom"), RARE)
 RARITY |= dict.fromkeys(("zero", "soak"), COMMON)
 RARITY["bend0"] = 0.5  # about even: enough that a curve which changes nothing is left out
-# A reading that dwells at the end of its sensor's range is most likely held there. Anywhere else a stop is unlikely:
-# a reading that feedback holds steady looks like one, and one that is not there bars the way to a setpoint.
-STOP_AT_END, STOP_ELSEWHERE, AT_END = -RARE, 3 * RARE, 0.02
+STOP_AT_END, STOP_ELSEWHERE = -RARE, 3 * RARE
+AT_END = 0.02  # of a sensor's range
 SMOOTH = 0.7  # the correlation between the bends of one curve
 REACH = 12.0  # the farthest that a logarithm goes, so that no rate reaches exactly 0 or 1
 
@@ -39,8 +40,7 @@ _ONTO: dict[str, Callable[[float], float]] = {
 class Beliefs:
     """The fit moves `x`, which is believed to be standard normal. `values` says what an `x` stands for."""
 
-    def __init__(self, node: Node, anchor: Node | None, ends: tuple[float, float]) -> None:
-        """`ends` are those of the sensor's range."""
+    def __init__(self, node: Node, anchor: Node | None, rig: Rig) -> None:
         self.keys = [(name, key) for name, part in node.parts.items() for key in part.values]
         each = [_believed(node, anchor, *key) for key in self.keys]
         self._centres = np.array([_ONTO[it.scale](it.centre) for it in each])
@@ -62,9 +62,7 @@ class Beliefs:
         # Of the many dead times that are tried, some long one will fit by chance. Short ones are the likelier.
         self.penalty = sum(3 * math.log1p(path.delay) for path in node.paths.values())
         self.penalty += sum(RARITY.get(key, 0) for _, key in self.keys)
-        for key, end, seen in zip(("floor", "ceiling"), ends, (node.low, node.high), strict=True):
-            if key in node.body.values:
-                self.penalty += STOP_AT_END if abs(seen - end) < AT_END * (ends[1] - ends[0]) else STOP_ELSEWHERE
+        self.penalty += sum(_rarity_of_stop(rig, node, key) for key in ("floor", "ceiling") if key in node.body.values)
         self.penalty += sum(RARE * (part.rings or part.drains) for part in node.parts.values())
 
     def values(self, x: Floats) -> Floats:
@@ -72,6 +70,27 @@ class Beliefs:
         plain = self._centres + self.widths * np.sinh(distances, out=distances, where=self._bend)
         positive = np.exp(np.minimum(np.maximum(plain, -REACH), REACH))
         return np.asarray(np.where(self._plain, plain, positive / (1 + self._logit * positive)))
+
+
+def _rarity_of_stop(rig: Rig, node: Node, key: str) -> float:
+    """A reading that dwells at the end of its range is most likely held there, and a tank can run dry anywhere.
+
+    But a reading that feedback holds steady, or that has frozen, looks like a stop too. By a twin that took it for one,
+    no drive could do harm. So there is none short of a limit, nor any within the range in the way of an actuator.
+    """
+    sensor, side = rig.sensors[node.sensor], int(key == "ceiling")
+    seen, outward = (node.low, node.high)[side], 2 * side - 1
+    if 0 < outward * (limits_of(sensor)[side] - seen) < math.inf:
+        return math.inf
+    if abs(seen - sensor.ends[side]) < AT_END * sensor.span:
+        return STOP_AT_END
+    pushes = [
+        outward * path.values["gain"] * (end - path.origin)
+        for source, path in node.paths.items()
+        if source in rig.actuators
+        for end in rig.ends(source)
+    ]
+    return math.inf if max(pushes, default=0.0) > 0 else STOP_ELSEWHERE
 
 
 def _believed(node: Node, anchor: Node | None, name: str, key: str) -> _Belief:

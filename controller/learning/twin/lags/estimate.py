@@ -93,7 +93,7 @@ class Problem:
         self._estimator = make_estimator(rig, twin)
         if node.warm:
             self._estimator.safe[:] = outputs[0]
-        self._beliefs, order = Beliefs(node, anchor, rig.sensors[node.sensor].ends), list(twin.parameters)
+        self._beliefs, order = Beliefs(node, anchor, rig), list(twin.parameters)
         self._places = np.array([order.index(parameter(rig, node, *key)) for key in self._beliefs.keys])
         self._rows = np.flatnonzero(evidence.scored)
         self._x, self._states = self._beliefs.start, len(twin.states)

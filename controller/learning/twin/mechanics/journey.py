@@ -19,7 +19,7 @@ from qloop.controller.policy.value_table import ValueTable
 from qloop.controller.rig.actions import Actions
 from qloop.controller.rig.expression import Expression
 from qloop.controller.rig.schema import Rig
-from qloop.controller.safety.first_contact import limits_of
+from qloop.controller.safety.limits import limits_of
 from qloop.controller.store.rows import FALSE_READING, FIRST, Floats, Log
 
 STARTS = 2  # of the latest episodes

@@ -58,6 +58,17 @@ def test_a_dead_zone_keeps_a_slope():
     assert moved[2] - moved[0] < 0.15 * (moved[3] - moved[0])
 
 
+@pytest.mark.parametrize(
+    ("sensor", "stops"),
+    [({"range": [0, 50]}, True), ({"range": [0, 100]}, False), ({"range": [0, 50], "limit": {"max": 55}}, False)],
+    ids=["at the end of the range", "inside it", "short of a limit"],
+)
+def test_a_reading_that_dwells_is_taken_for_a_stop_only_where_that_can_hide_no_harm(sensor, stops):
+    readings = noisy(respond(lambda y, u: [min(y + (20 + 60 * u - y) / 30, 50)], [20], steps(400)))
+    twin = fit(log_of(readings, steps(400), rig_with({"y": sensor})), None)
+    assert any(name.startswith("_ceiling") for name in twin.parameters) == stops
+
+
 def test_a_twin_of_a_little_of_the_range_is_sane_over_all_of_it():
     low, high = (log_of(noisy(respond(*PLANTS["radiation"], u)), u) for u in (0.1 * steps(200), np.ones(200)))
     foreseen = free_run(fit(low, None), high)[:, 0]
