@@ -16,7 +16,9 @@ def keep_limit(g: Guard, b: int) -> bool:
     if not limit.crossed:
         return False
     # A trip would switch off the cure. If the cure is not working, the sensor check or first contact finds that out.
-    checked, curing = limit.rationed or g.sensors[limit.sensor].watched, False
+    # But neither can tell a wrong sign from a great load, so far outside the range the cure is taken for the cause.
+    sensor, curing = g.sensors[limit.sensor], False
+    checked = (limit.rationed or sensor.watched) and sensor.low <= g.values[limit.sensor] <= sensor.high
     for j in range(len(g.actuators)):
         a, outward = g.actuators[j], limit.sign * g.effects[limit.sensor, j]
         curing = curing or outward * (a.output - a.safe) < 0 or (limit.rationed and a.output != a.safe)

@@ -10,6 +10,7 @@ one before, so no drift, not even that of a probe which is cooling in the air, c
 import math
 
 from qloop.controller.kernels.jit import portable
+from qloop.controller.safety.bends import forget_the_cut
 from qloop.controller.safety.estimate import acquit, reconsider, set_right
 from qloop.controller.safety.guard import TESTING, UNANSWERED, Guard, Record, clip, make_safe
 from qloop.controller.safety.witness import CONTRAST, DISPUTED, FAILED, ROUNDING, TRUSTED, WEAKEST, Witness
@@ -19,6 +20,7 @@ DECIDES = 3  # more answers than misses pass a sensor, and as many more misses f
 # for again with longer pulses, and if it is still weak it clears only a part of the disagreement. Below WEAKEST it
 # clears none, however poor the twin: doubt of the twin is a reason not to trip, and no reason to believe the sensor.
 FULL = 0.8
+SURPRISE = 2.0  # times as strong as the answers before it: noise makes none so different
 ROUNDS = 2  # that it must fail. The second has pulses twice as long, in case the twin's timing was at fault
 BEFORE = 4  # pulses and pauses that make the first contrast
 LONGEST_ROUND = 16  # pulses and pauses, after which an undecided round is begun again with longer ones
@@ -35,6 +37,10 @@ def cross_examine(g: Guard, w: Witness) -> bool:
     if test.sensor >= 0 and test.clock >= 0:
         _observe(g, w)
     for s in range(len(w.checks)):
+        if w.checks[s].standing == DISPUTED and w.checks[s].followed:
+            forget_the_cut(w, s)
+            set_right(w, 0.0)
+            acquit(w.checks[s])
         if w.checks[s].standing == FAILED:
             make_safe(g, UNANSWERED)
             g.status[0].trip, g.status[0].culprit, test.sensor = UNANSWERED, s, -1
@@ -140,12 +146,17 @@ def _plan(g: Guard, w: Witness) -> None:
     test = w.test[0]
     a, effort, length = g.actuators[test.actuator], w.efforts[test.actuator], 2 * test.half
     if test.turns % 2:
-        drive, two_way = effort.total / length - a.safe, a.low < a.safe < a.high
-        enough = 0.0 if test.cornered else w.pulses[test.sensor * len(g.actuators) + test.actuator].size / 2
-        if g.status[0].manual or (not test.way if two_way else abs(drive) > enough):
+        drive, c = effort.total / length - a.safe, w.checks[test.sensor]
+        least = w.pulses[test.sensor * len(g.actuators) + test.actuator].size
+        if a.low < a.safe < a.high and not g.status[0].manual:  # it can always push away from the estimate's side
+            test.way = test.way or g.effects[test.sensor, test.actuator] * (1.0 if c.error > 0 else -1.0)
+            effort.total = clip(effort.total, a.least * length, a.most * length)  # a limit may have cut the drive since
+        elif g.status[0].manual or abs(drive) > (0.0 if test.cornered else least / 2):
             test.way, test.kicks = -1.0 if drive > 0 else 1.0, False
-        elif not two_way:
+        else:
             test.way, test.kicks = 1.0 if a.high > a.safe else -1.0, True
+        if c.pace:  # for the quick test a single cut must show, with no others to average it with
+            test.size = clip(test.size, 2 * least, a.high - a.low)
     else:
         test.moved = test.way * (effort.total - effort.owed) > -test.size * length / 2
         test.cornered = test.cornered or (test.kicks and not test.moved)
@@ -161,6 +172,8 @@ def _judge(g: Guard, w: Witness) -> None:
     c, a, score = w.checks[test.sensor], g.actuators[test.actuator], w.checks[test.sensor].score
     for s in range(len(w.checks)):
         w.checks[s].score += _answer(w.checks[s], test) if test.free else -int(test.moved)
+    if _lurched(w, c, c.score > score):
+        c.score = min(score, 0)
     if c.score <= score:
         reconsider(w)
         if not (test.kicks and c.yy > _least(c.noise, test.half)):  # never drive harder a device that plainly moves
@@ -189,6 +202,15 @@ def _judge(g: Guard, w: Witness) -> None:
         test.half, test.clock = min(2 * test.half, longest, LONGEST_HALF), -1
         if test.failures >= ROUNDS:
             c.standing = FAILED
+
+
+@portable
+def _lurched(w: Witness, c: Record, answered: bool) -> bool:
+    """Whether the probe may have just come off: its fall has swollen this answer, or has begun too late to."""
+    test = w.test[0]
+    swing = math.sqrt(max(c.xx, c.yy)) / 4  # from one end of the zigzag to the other
+    begun = answered and abs(w.estimator.innovation[test.sensor]) > swing
+    return bool(begun or c.yy * test.asked > SURPRISE**2 * c.xx * test.given)
 
 
 @portable

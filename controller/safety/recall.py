@@ -9,7 +9,8 @@ from qloop.controller.rig.schema import Rig
 from qloop.controller.safety.estimate import acquit, advance, compare, follow, reconsider, set_right
 from qloop.controller.safety.guard import Guard, make_guard
 from qloop.controller.safety.readings import believe
-from qloop.controller.safety.witness import DISPUTED, Witness, make_witness, watched_sensors
+from qloop.controller.safety.survey import make_witness
+from qloop.controller.safety.witness import DISPUTED, Witness, watched_sensors
 from qloop.controller.store.rows import DOUBTED, FALSE_READING, LONG_GAP, Floats, Log
 
 TELEPORTED = -1  # in place of the periods that have passed: a simulator has put the device somewhere else

@@ -22,7 +22,9 @@ class Block:
 
     gain: float = 2.0  # kelvin per percent
     air: float = 21.0
-    leak: float = 1.0
+    leak: float = 1.0  # with none, it integrates, like a tank
+    load: float = 0.0
+    floor: float = -np.inf
     noise: float = 0.04
     fault: object = None
     cooling: float = 0.2
@@ -31,19 +33,20 @@ class Block:
     def __post_init__(self):
         self.rng = np.random.default_rng(0)
         self.element, self.true, self.contact = 0.0, self.air, 1.0
-        self.probe = self.shown = self.hottest = self.true
+        self.probe = self.shown = self.hottest = self.coldest = self.true
 
     def reset(self, rng):
         """Like a real one, it stays as hot as it is."""
 
     def step(self, outputs, dt=5.0):
         for _ in range(round(dt / 5)):
-            self.true += BODY * (self.element - self.leak * (self.true - self.air))
+            self.true += BODY * (self.element + self.load - self.leak * (self.true - self.air))
+            self.true = max(self.true, self.floor)
             self.element += ELEMENT * (self.gain * (outputs["Q1"] - outputs.get("cool", 0) / 4) - self.element)
             self.contact = max(0.0, self.contact - self.slipping)
             touched = self.air + self.contact * (self.true - self.air)
             self.probe = self.probe + self.cooling * (self.air - self.probe) if self.fault == "off" else touched
-            self.hottest = max(self.hottest, self.true)
+            self.hottest, self.coldest = max(self.hottest, self.true), min(self.coldest, self.true)
 
     def read(self):
         if self.fault in (None, "off"):
@@ -59,15 +62,15 @@ def block_rig(**overrides):
     return load_rig("heater", {"setpoints.target.value": 45} | keys)
 
 
-def block_twin(rig, gain=2.0, air=21.0, element=ELEMENT, **facts):
+def block_twin(rig, gain=2.0, air=21.0, element=ELEMENT, leak=1.0, load=0.0, **facts):
     drive = "Q1 - cool / 4" if "cool" in rig.actuators else "Q1"
     states = (
-        State("_T", "T1", f"_T + {BODY} * (_element + _load + _air - _T)", 70, 0.5, 0.002),
+        State("_T", "T1", f"_T + {BODY} * (_element + _load + _bias + _leak * (_air - _T))", 70, 0.5, 0.002),
         State("_element", "0", f"_element + _rate * (_gain * ({drive}) - _element)", 200, 0, 0),
         State("_load", "0", "_load", 200, 0.01, 0.01, load=True),
     )
-    parameters = {"_gain": gain, "_air": air, "_rate": element}
-    signals, readings = (tuple(rig.sensors), tuple(rig.actuators)), {"T1": Reading("_T", 0.045)}
+    parameters = {"_gain": gain, "_air": air, "_rate": element, "_leak": leak, "_bias": load}
+    signals, readings = (tuple(rig.sensors), tuple(rig.actuators)), {"T1": Reading("_T", 0.045, load="_load")}
     return Twin("lags", *signals, states, readings, parameters=parameters, facts={"rows": 1000} | facts)
 
 
@@ -99,7 +102,8 @@ class Bench:
     def _control(self, error):
         if self.wish is not None:
             return self.wish
-        if -25 < 4 * error + self._integral < 100:
+        lowest = self.rig.ends("Q1")[0]
+        if lowest - 25 < 4 * error + self._integral < 100:
             self._integral += 0.15 * error
         drive = 4 * error + self._integral
-        return (min(max(drive, 0), 100), min(max(-4 * drive, 0), 100))[: len(self.rig.actuators)]
+        return (min(max(drive, lowest), 100), min(max(-4 * drive, 0), 100))[: len(self.rig.actuators)]

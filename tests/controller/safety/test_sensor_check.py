@@ -47,9 +47,10 @@ def test_a_sensor_that_lies_trips_and_the_limit_holds(fault, gain, keys):
 def test_a_load_is_tested_and_accepted_even_by_a_poor_twin(twin, keys):
     bench = settled(rig=block_rig(**keys), **twin)
     bench.block.leak = 3.0
-    assert bench.run(400) is None
+    course = [bench.run(1) or bench.block.true for _ in range(400)]
+    assert not bench.gate.trip
     assert 1 <= bench.tests <= 5
-    assert bench.block.true == pytest.approx(45, abs=4)
+    assert np.mean(course[200:]) == pytest.approx(45, abs=4)  # any one moment may fall in a pulse
 
 
 @pytest.mark.parametrize(("facts", "trips"), [({}, True), ({"rows": 50}, False), ({"stirred": 50}, False)])
@@ -84,6 +85,18 @@ def test_nor_by_one_answer_that_noise_makes_look_full():
         bench.block.slipping, bench.block.rng = 1 / 120, np.random.default_rng(seed)
         assert bench.run(1000)
         assert bench.block.hottest < 70
+
+
+@pytest.mark.parametrize("cooling", [0.2, 0.02])
+def test_a_probe_that_comes_off_at_any_moment_of_a_test_is_not_cleared_by_it(cooling):
+    for moment in range(5, 95):
+        bench = Bench(Block(cooling=cooling))
+        bench.run(100)
+        bench.block.load = -20.0
+        bench.run(moment)
+        bench.block.fault = "off"
+        assert bench.run(900)
+        assert bench.block.hottest < 62  # two thirds of the way from the target to the limit
 
 
 def test_a_reading_that_is_livelier_than_its_twin_passes_even_if_the_twin_has_the_sign_wrong():
@@ -197,6 +210,12 @@ def test_a_cure_that_is_slow_is_not_switched_off():
     assert bench.run(1000) is None
     assert bench.gate.limited
     assert bench.block.true > 14
+
+
+def test_a_cure_that_carries_the_reading_far_out_of_its_range_is_switched_off():
+    bench = Bench(Block(gain=-1.0, leak=0.0), block_rig(sensors__T1__limit={"min": 20}), gain=0.1, rows=50)
+    assert "past its min" in bench.run(1000)
+    assert bench.block.coldest > -40
 
 
 def test_the_steps_of_a_measured_input_are_believed():

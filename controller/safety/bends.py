@@ -1,0 +1,54 @@
+"""The quick test, for a device that integrates: a load carries it off while the pulses are still clearing its sensor.
+
+A signal's *bend* is its smoothed second difference. A probe that has come off, frozen or shorted falls away from the
+estimate, and from then on only flattens out. So a reading is alive if it has flattened and then bends away again, just
+when a cut in the drive bends the estimate, and by about as much. One cut cannot tell a probe that is half in contact
+from a sound one, so a device that can wait for the pulses does.
+"""
+
+from qloop.controller.kernels.jit import portable
+from qloop.controller.safety.guard import Record
+from qloop.controller.safety.witness import DISPUTED, WEAKEST, Witness
+
+
+@portable
+def watch_bends(w: Witness, s: int, c: Record) -> None:
+    """Take in a period, and set `followed` if a disputed sensor has just passed."""
+    away = 1.0 if 2 * c.error > c.above + c.below else -1.0
+    before = away * _bend(w, 2 * s + 1)
+    _smooth(w, 2 * s, c.estimate, c.pace)
+    _smooth(w, 2 * s + 1, c.estimate + c.error, c.pace)
+    due, seen, clear = away * _bend(w, 2 * s), away * _bend(w, 2 * s + 1), c.least_bend * max(c.noise, c.jitter)
+    c.flattened = c.standing == DISPUTED and (c.flattened or seen < 0)
+    if seen < 0 and w.estimator.load[s] >= 0:
+        c.load = w.estimator.point[int(w.estimator.load[s])]
+    c.followed = c.flattened and max(WEAKEST * due, clear, before) < seen < due / WEAKEST
+
+
+@portable
+def forget_the_cut(w: Witness, s: int) -> None:
+    """Only the load from before the cut is proved, since the probe may have failed just then."""
+    if w.estimator.load[s] >= 0:
+        w.estimator.point[int(w.estimator.load[s])] = w.checks[s].load
+
+
+@portable
+def straighten(w: Witness, s: int, c: Record) -> None:
+    """The estimate has been put somewhere, which is no bend of its own."""
+    for k in range(3 if c.pace else 0):
+        if not w.test[0].started:
+            w.lags[2 * s + 1, k] = c.estimate
+        w.lags[2 * s, k] = w.lags[2 * s + 1, k] - c.error
+
+
+@portable
+def _smooth(w: Witness, row: int, value: float, pace: float) -> None:
+    for k in range(3):
+        w.lags[row, k] += pace * (value - w.lags[row, k])
+        value = w.lags[row, k]
+
+
+@portable
+def _bend(w: Witness, row: int) -> float:
+    """Three lags in a row trail a straight line by equal steps, so their second difference shows only its curvature."""
+    return float(w.lags[row, 0] - 2 * w.lags[row, 1] + w.lags[row, 2])

@@ -1,0 +1,54 @@
+import pytest
+from support.faulty import Bench, Block, block_rig
+
+TWO_WAY = {"actuators__Q1": {"range": [-100, 100], "safe": 0}, "sensors__T1__limit": {"min": 30, "max": 70}}
+
+
+def pumped_both_ways():
+    return started(Bench(Block(gain=0.5, leak=0.0), block_rig(**TWO_WAY), gain=0.5, leak=0.0))
+
+
+def draining():
+    return started(Bench(Block(gain=1.0, leak=0.0, load=-30.0, floor=15.0), gain=1.0, leak=0.0, load=-30.0))
+
+
+def started(bench):
+    bench.block.true = bench.block.probe = bench.block.coldest = 45.0
+    assert bench.run(300) is None
+    return bench
+
+
+@pytest.mark.parametrize("load", [-25.0, -15.0, 15.0, 25.0, 35.0])
+def test_a_tank_that_is_pumped_both_ways_meets_a_sudden_load_inside_its_limits(load):
+    bench = pumped_both_ways()
+    bench.block.load = load
+    assert bench.run(400) is None
+    assert 30 < bench.block.coldest < bench.block.hottest < 70
+
+
+@pytest.mark.parametrize("load", [-50.0, -65.0, -80.0])
+def test_a_tank_does_not_run_dry_while_its_sensor_is_tested(load):
+    bench = draining()
+    bench.block.load = load
+    assert bench.run(400) is None
+    assert bench.block.coldest > 20
+
+
+@pytest.mark.parametrize("tank", [pumped_both_ways, draining])
+@pytest.mark.parametrize("cooling", [0.6, 0.2, 0.02, 0.005])
+def test_the_fall_of_a_probe_is_not_taken_for_a_cut(tank, cooling):
+    for moment in range(0, 60, 3):
+        bench = tank()
+        bench.block.load -= 10
+        bench.run(moment)
+        bench.block.fault, bench.block.cooling = "off", cooling
+        assert bench.run(1500)
+        assert bench.block.hottest < 70
+
+
+def test_a_strong_slow_heater_waits_for_the_pulses_that_can_tell_a_slipping_probe():
+    bench = Bench(Block(gain=0.7, leak=0.06), gain=0.65, leak=0.06)
+    assert bench.run(600) is None
+    bench.block.slipping = 1 / 45
+    assert bench.run(1500)
+    assert bench.block.hottest < 70
