@@ -22,6 +22,7 @@ LONG = 100  # periods: an ending that costs more than going on for so long is on
 CENTRING = 0.02  # of what a period of lasting is worth, at the furthest that it has been: it only breaks ties
 MISSED = 0.1  # rows on the wrong side of the end, for each ending, that are put down to noise
 CLOSE = 0.002  # of the range of costs: an error that changes no decision
+HOPED = 0.03  # of that range: how far below the least yet seen the fit is followed
 
 
 def with_task(twin: Twin, log: Log, last: Twin | None) -> Twin:
@@ -83,7 +84,10 @@ def _running_cost(joints: Sequence[Joint], outputs: list[str], values: dict[str,
     texts = [" * ".join(term) or "1" for term in terms]
     prices = np.array([PRICE + FACTOR_PRICE * len(term) for term in terms])
     fit = select(_evaluate(texts, values), costs, prices, min(MOST_EVIDENCE, len(costs)))
-    return f"min({high!r}, max({low!r}, {_weighted([texts[k] for k in fit.chosen], fit.weights)}))"
+    # Cut off flat, it would give no reason to do better than has yet been done. So it levels off by a slight slope.
+    fitted, slope = _weighted([texts[k] for k in fit.chosen], fit.weights), CLOSE / 2 / HOPED
+    sloped = f"{low + slope * (HOPED * (high - low) - low)!r} + {slope!r} * ({fitted})"
+    return f"min({high!r}, max({low!r}, max({fitted}, {sloped})))"
 
 
 def _done(

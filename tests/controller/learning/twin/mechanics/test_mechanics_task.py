@@ -29,6 +29,14 @@ def test_a_cost_is_learned_and_stays_within_those_seen():
     assert with_task(twin, log, twin) is twin
 
 
+def test_a_cost_leads_on_past_the_best_that_has_been_seen():
+    log = log_of(load_rig("gym:Pendulum-v1"), 400)
+    twin, least = with_task(fit(log), log, None), log.cost[log.transitions].min()
+    angles = math.sqrt(least) - np.array([0.09, 0.06, 0.03])  # nearer the top than it has ever been
+    costs = value(twin, twin.cost, state0=np.cos(angles), state1=np.sin(angles))
+    assert least <= costs[0] < costs[1] < costs[2]
+
+
 def test_endings_at_thresholds_are_learned_and_lasting_favours_the_middle():
     log = log_of(load_rig("gym:CartPole-v1"), 400)
     twin = with_task(fit(log), log, None)
