@@ -23,7 +23,7 @@ class ValueTable:
     rulers: tuple[Ruler, ...]
     values: NDArray[np.float32]  # by node, the last ruler fastest
     cost: str
-    hold: int  # periods for which Q-value iteration held each action
+    hold: int  # periods for which a rollout holds each action
     discount: float  # of a period
     stake: float  # the charge for a period at a limit, and for each spacing beyond the end of a ruler
     handover: float = -math.inf  # where V is below this, the regulator decides

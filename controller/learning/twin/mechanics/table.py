@@ -22,6 +22,7 @@ SETPOINT_NODES = 9
 STRAIGHTEST = 0.05  # of the sharpest bend: a sketch is too coarse to be believed about less
 UNMOVED = 0.15  # spacings: a change in a transition that interpolation would blur anyway
 STRIDE = 2.5  # spacings that a typical transition should cover on each ruler, or interpolation would blur what it does
+FORESIGHT = 3  # periods: the least hold in a rollout onto a coarse table, whose errors hide what fewer would do
 RUIN = 1000.0  # stakes: the most that one transition is charged
 ROOM = 1.3  # times the fastest that the policy goes
 
@@ -33,13 +34,15 @@ def solve(journeys: Journeys) -> ValueTable:
     given = [Ruler(it, low, (high - low) / (SETPOINT_NODES - 1), SETPOINT_NODES) for it, (low, high) in ends.items()]
     nodes = PAIRS / math.prod(len(it.levels) for it in rig.actuators.values()) / SETPOINT_NODES ** len(given)
     reach, bends = journeys.speeds, np.ones(count)
-    if nodes < MOST_NODES**count:
-        sketch = _iterate(journeys, (*_rulers(journeys, reach, bends, SKETCH * nodes), *given))
-        path = journeys.play_with(sketch).path
-        reach = np.clip(ROOM * np.abs(path[:, count // 2 : count]).max(axis=0), reach / 2, 2 * reach)
-        bends = _bends(sketch, make_rollout(rig, journeys.twin, sketch), path)[:count]
-        bends[count // 2 :] *= (reach / journeys.speeds) ** 2
-    return _iterate(journeys, (*_rulers(journeys, reach, bends, nodes), *given))
+    if nodes >= MOST_NODES**count:
+        return _iterate(journeys, (*_rulers(journeys, reach, bends, nodes), *given))
+    sketch = _iterate(journeys, (*_rulers(journeys, reach, bends, SKETCH * nodes), *given))
+    path = journeys.play_with(sketch).path
+    reach = np.clip(ROOM * np.abs(path[:, count // 2 : count]).max(axis=0), reach / 2, 2 * reach)
+    bends = _bends(sketch, make_rollout(rig, journeys.twin, sketch), path)[:count]
+    bends[count // 2 :] *= (reach / journeys.speeds) ** 2
+    table = _iterate(journeys, (*_rulers(journeys, reach, bends, nodes), *given))
+    return replace(table, hold=max(table.hold, FORESIGHT))
 
 
 def still_fits(journeys: Journeys, old: QFunction) -> bool:

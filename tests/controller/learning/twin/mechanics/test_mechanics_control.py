@@ -61,6 +61,20 @@ def test_a_table_is_solved_again_only_if_the_twin_has_changed(rod):
     assert not still_fits(journeys, replace(function, twin=fit(log_of(rig_for("Rod", length=0.15), 150))))
 
 
+def test_a_coarse_table_is_read_further_ahead():
+    log = log_of(load_rig("gym:Acrobot-v1"), 300)
+    done = "-state0 - state0 * state2 + state1 * state3 > 1"
+    for _ in range(2):  # the second twin has seen it swing high
+        twin = replace(fit(log), cost=f"0.0 if {done} else 1.0", done=done)
+        function = plan(log[:1], np.zeros((1, 0)), twin, None, None).function
+        log = log_of(log.rig, 600, agent_of(log.rig, function))
+    far, near = (
+        log_of(log.rig, 4000, agent_of(log.rig, it)).marked(TERMINAL).sum()
+        for it in (function, replace(function, value=replace(function.value, hold=1)))
+    )
+    assert far > 1.05 * near
+
+
 def test_there_is_no_table_where_the_regulator_goes_straight_there_and_a_load_leaves_no_error():
     rig = rig_for("Disc", {"setpoints": {"aim": {"value": 1.0}}})
     _, function = planned(rig)
