@@ -100,6 +100,7 @@ class Bank:
         self.signs = np.zeros((sensors, actuators))  # of those
         self._witnesses = np.zeros((sensors, actuators), int)  # the candidates that they come from
         self.noise = np.zeros(sensors)  # the standard deviation of what the best candidate misses, in the sensor's unit
+        self.white = np.zeros(sensors)  # likewise, of the part that is new in each reading
         self.still = np.zeros(sensors, int)  # periods since each reading last changed at all
         self.readings, self._level = np.zeros(sensors), np.zeros(sensors)
         self.restart()
@@ -227,7 +228,8 @@ class Bank:
         self._best, least = misfit.argmin(axis=0), misfit.min(axis=0)
         rounding = (self.steps / self.spans / 2) ** 2  # which can be out by half a step for many periods on end
         variance, white = np.maximum(least / freedom, rounding), np.maximum(self._jitter() ** 2, rounding)
-        self.noise, self._plausible = np.sqrt(variance) * self.spans, misfit <= least + CLEAR**2 * variance
+        self.noise, self.white = np.sqrt([variance, white]) * self.spans
+        self._plausible = misfit <= least + CLEAR**2 * variance
         gains, doubt = self._fit[:, :actuators], np.einsum("cii->ci", inverse)[:, :actuators, None]
         self._gains = np.where(gains**2 > CLEAR**2 * doubt * variance, gains, 0.0)
         # A likelihood-ratio test: an actuator has answered if no candidate does nearly as well without it.

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from qloop.controller.model.bank import Bank
+from qloop.controller.model.bank import QUIET, Bank
 from qloop.controller.rig.actions import Values
 from qloop.controller.rig.aims import Aims
 from qloop.controller.rig.schema import Rig
-from qloop.controller.safety.first_contact import limits_of
+from qloop.controller.safety.first_contact import VISIBLE, limits_of
 from qloop.controller.store.rows import Floats
 
 Bounds = tuple[Floats, Floats]  # the lowest and the highest reading, by sensor
@@ -40,6 +40,8 @@ class Band:
         self._slopes = np.zeros((len(self._names), len(rig.setpoints)))  # of the aims, by setpoint
         self.first: list[float] | None = None  # the first readings
         self._stayed = 0  # periods for which the readings have been in the band
+        self._mark = np.zeros(len(self._names))  # the readings from which progress towards the band is measured
+        self._waited = 0  # periods since any was made
         self.arrived = False  # since the band last jumped, they have stayed long enough not to be passing through
 
     def move(self, values: Values) -> None:
@@ -65,6 +67,15 @@ class Band:
         jumped = not self._wandering.any() and not np.isclose(self._aim, before, 0.0, self._widths).all()
         self._stayed = self._stayed + 1 if within(bank.readings, self.outer) else 0
         self.arrived = (self.arrived and not jumped) or self._stayed > 2 * bank.response_time
+        progress = np.sign(np.clip(bank.readings, *self.outer) - bank.readings) * (bank.readings - self._mark)
+        moving = bool(self._stayed or np.any(progress > VISIBLE * bank.white))
+        self._mark = np.where(moving | (progress <= 0), bank.readings, self._mark)
+        self._waited = 0 if moving else self._waited + 1
+
+    @property
+    def stalled(self) -> bool:
+        """Whether the readings are outside the band, and have stopped coming nearer."""
+        return self._waited > QUIET + 2 * self.bank.response_time
 
     def shift(self, shares: Floats) -> Floats:
         """What to add to the setpoints to put each at its share, from −1 to 1, of the inner band or of its range."""

@@ -38,6 +38,7 @@ class Explorer:
         self._bank, self._trials = self._band.bank, Trials(rig, self._band, self._random)
         self._steps = self._excited = 0  # in all, and with a policy
         self._prior = self._done = self._has_policy = False
+        self._doubted = False  # the sensor check has the device, and what the log gains meanwhile may teach nothing
         self._length = self._planned_length()
         self._shares, self._next_shift = np.zeros(len(rig.setpoints)), 0
         self._lowest, self._highest = self._bank.spans + np.inf, self._bank.spans - np.inf  # of the readings
@@ -74,7 +75,7 @@ class Explorer:
                 outputs = self._bank.restrain(outputs, *band.from_here(band.outer))
         if not policy and np.any((self._bank.still > LONGEST) & self._bank.signs.any(axis=1)):
             return self._rouse(outputs)
-        if boldness:
+        if boldness and not self._doubted:
             self._trials.put_in(outputs, boldness, self._has_policy)
         # A device that cannot reach its setpoints is left to the policy once the bank has forgotten the excitation.
         self._done = not boldness and (band.arrived or self._excited > self._length + MEMORY)
@@ -83,7 +84,7 @@ class Explorer:
     def learn(self, step: Step, outputs: Values) -> None:
         """Take the outputs that were applied."""
         self._steps += 1
-        self.wants_fit = False
+        self.wants_fit, self._doubted = False, step.doubted
         if self._done and self._has_policy:
             return
         self._trials.applied(outputs, self._has_policy)
@@ -125,7 +126,7 @@ class Explorer:
         self._prior |= not self._excited and self._steps <= LISTEN
         if self.phase != "learned":
             self._length = max(self._planned_length(), self._excited)
-        self._excited += 1
+        self._excited += not self._doubted
         return min(max((1 - self._excited / self._length) / FADE, 0.0), 1.0)
 
     def _planned_length(self) -> int:

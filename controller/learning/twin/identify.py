@@ -12,7 +12,8 @@ from qloop.controller.learning.twin.lags import fit as lags
 from qloop.controller.learning.twin.mechanics import fit as mechanics
 from qloop.controller.model.record import Mask
 from qloop.controller.model.twin import Twin
-from qloop.controller.store.rows import FALSE_READING, Log
+from qloop.controller.safety.witness import is_young
+from qloop.controller.store.rows import DOUBTED, FALSE_READING, Log
 
 FEWEST_ROWS = 16
 FEWEST_FRESH = 4  # rows that the incumbent was not fitted to, for a contest to mean anything
@@ -50,7 +51,7 @@ class _Challenger(NamedTuple):
 
 def identify(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Identified:
     """Rows later than the incumbent's `facts["until"]` are fresh: it was not fitted to them."""
-    log = hide(log, log.doubted)
+    log = hide(log, _doubted(log, incumbent))
     prior = prior and _foreign(prior)
     incumbent = incumbent or prior
     facts = incumbent.facts if incumbent else {}
@@ -81,6 +82,20 @@ def identify(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Ide
     if astray and (changed := _after_change(missed, incumbent, astray)):
         return _result(log, changed)._replace(drifted=True)
     return _result(log, incumbent, held.free_error(holdout.fresh))
+
+
+def _doubted(log: Log, twin: Twin | None) -> Mask:
+    """The rows to leave out. A young twin may itself be why a sensor is in doubt, and only those rows can mend it.
+
+    So the doubt that is still open is set aside if its rows alone show every modelled sensor to respond.
+    """
+    doubted = log.doubted
+    if twin and twin.form == "lags" and is_young(twin) and doubted[-1:].any():
+        tested, whole = (np.logical_and.accumulate(it[::-1])[::-1] for it in (log.marked(DOUBTED), doubted))
+        found = lags.fit(log[len(log) - int(tested.sum()) :], None)
+        if found and found.readings.keys() >= twin.readings.keys():
+            return np.asarray(doubted & ~whole)
+    return doubted
 
 
 def _until_frozen(log: Log, twin: Twin) -> Log:

@@ -20,6 +20,7 @@ class Trial:
     left: int  # periods
     blind: bool = False  # a pulse to an actuator that has not answered
     inside: bool = False  # it began with the readings in the band
+    stalled: bool = False  # or with them outside it, and coming no nearer
     patience: int = LONGEST  # periods for which it may still wait to be let through
 
 
@@ -29,6 +30,7 @@ class Trials:
     def __init__(self, rig: Rig, band: Band, dice: random.Random) -> None:
         self._actuators, self._band, self._bank, self._dice = list(rig.actuators.values()), band, band.bank, dice
         self.doses = np.zeros(len(self._actuators))  # given with no model to go by, in periods of full drive
+        self._used = np.zeros(len(self._actuators), bool)  # by a policy
         self.trial: Trial | None = None
         self._rest, self._turn = LISTEN, 0
 
@@ -39,6 +41,7 @@ class Trials:
     def put_in(self, outputs: list[float], boldness: float, guided: bool) -> None:
         """Put the trial that is due, if any, in the outputs. Trials grow rarer as `boldness` falls from 1."""
         band, bank = self._band, self._bank
+        self._used |= guided & (bank.efforts(outputs) != 0)
         if self.trial is None and self._rest <= 0:
             self.trial, self._turn = self._next(*divmod(self._turn, len(outputs)), guided), self._turn + 1
         self._rest -= 1
@@ -47,9 +50,13 @@ class Trials:
         j, tried = trial.actuator, outputs.copy()
         tried[j] = trial.output
         if trial.blind:
-            over = bank.signs[:, j].any() or (trial.inside and not within(bank.readings, band.outer))
+            over = self._known(j) or (trial.inside and not within(bank.readings, band.outer))
         else:
-            over = (guided or trial.inside) and not within(bank.outcome(bank.efforts(tried)), band.inner)
+            (low, high), efforts = band.inner, bank.efforts(tried)
+            if trial.stalled:  # it need only do no worse than a pause
+                paused = bank.outcome(efforts * (np.arange(len(efforts)) != j))
+                low, high = np.minimum(low, paused), np.maximum(high, paused)
+            over = (guided or trial.inside) and not within(bank.outcome(efforts), (low, high))
         if trial.left > 0 and not over:
             outputs[j] = bank.restrain(tried, *band.from_here(band.inner))[j]
         elif trial.blind:  # wait for the answer, the longer the more there is to answer
@@ -68,10 +75,14 @@ class Trials:
         elif trial:
             trial.left, trial.patience = trial.left - 1, 0
 
+    def _known(self, j: int) -> bool:
+        """Whether an actuator has answered. If a policy drives it the twin has heard that, though the bank has not."""
+        return bool(self._used[j] or self._bank.signs[:, j].any())
+
     def _next(self, rounds: int, j: int, guided: bool) -> Trial:
         actuator, drive = self._actuators[j], self._bank.drives[j]
         inside = within(self._bank.readings, self._band.outer)
-        if not self._bank.signs[:, j].any() and self.doses[j] < 2 * LONGEST:
+        if not self._known(j) and self.doses[j] < 2 * LONGEST:
             dose = max(float(self.doses[j]), drive.least * drive.hold)
             sides = [end for end in drive.ends if end] or [0.0]
             output = drive.output(np.sign(sides[rounds % len(sides)]).item() * dose / drive.hold)
@@ -80,4 +91,4 @@ class Trials:
         output = self._dice.uniform(*actuator.range) if actuator.range else self._dice.choice(actuator.levels)
         # On the way to the band a trial is a pause, without which a first twin could not tell drive from drift.
         periods = max(min(self.hold(0.5, 2.0), LONGEST // 2), drive.hold)
-        return Trial(j, output if inside or guided else drive.safe, periods, False, inside)
+        return Trial(j, output if inside or guided else drive.safe, periods, False, inside, self._band.stalled)

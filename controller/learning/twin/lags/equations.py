@@ -147,6 +147,8 @@ class _Writer:
             out, start = z, like.start
             if part.drains and key == "lag1":
                 out, start = self._term(_outflow(z, rate)), f"{start} * abs({start})"
+                # A filter finds no water in a tank that it takes for empty, so a fit begins at the mean of the square.
+                start += f" + {WARM**2}" if like.spread and not self.spreads else ""
             self.states[z] = like._replace(name=z, start=start, next=f"{z} + {rate} * ({signal} - {out}{back})")
             direct = f"({rate} / 2 + _zero{tag})" if key == "lag1" and "zero" in part.values else f"{rate} / 2"
             signal = f"{out} + {direct} * ({signal} - {out}{back})"

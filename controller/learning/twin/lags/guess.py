@@ -37,15 +37,19 @@ class _Option(NamedTuple):
 class Guesser:
     """Regresses the reading's increments on the reading and the filtered sources."""
 
-    def __init__(self, evidence: Evidence, stopped: Mask | None = None) -> None:
-        """The rows that are `stopped` are left out."""
+    def __init__(self, evidence: Evidence, stopped: Mask | None = None, bottom: float | None = None) -> None:
+        """The rows that are `stopped` are left out. With a `bottom`, the body is a tank that drains to it."""
         self._evidence, self._body = evidence, evidence.blank(evidence.sensor)
         self._y = y = held(evidence.readings) - self._body.origin
         self._usable = evidence.scored[1:] & np.isfinite(evidence.readings[:-1])
         if stopped is not None:
             self._usable &= ~stopped[1:]
         self._rise = self._gathered(np.diff(y))
-        self._base = self._gathered(np.array([np.ones(len(y) - 1), -y[:-1]]))
+        lost = y
+        if bottom is not None:
+            self._body, depth = self._body.having(bottom=bottom), y + self._body.origin - bottom
+            lost = 2 * np.sign(depth) * np.sqrt(np.abs(depth) * self._body.unit)
+        self._base = self._gathered(np.array([np.ones(len(y) - 1), -lost[:-1]]))
         self._delays = DELAYS[len(y) // 3 >= DELAYS]
 
     def nulls(self) -> Iterator[Node]:
@@ -61,7 +65,7 @@ class Guesser:
             yield node.changed(node.sensor, replace(body, rings=True))
 
     def nodes(self) -> Iterator[Node]:
-        """Linear ones; one that swings as the readings do; and one with a stop, if they dwell at an end."""
+        """Linear ones; one that swings as the readings do; and, if they dwell at an end, a stop and an empty tank."""
         evidence, linear = self._evidence, list(self._linear(FAMILIES))
         yield from linear
         source = next(name for name in linear[0].paths if name in evidence.rig.actuators)
@@ -74,8 +78,9 @@ class Guesser:
             there = np.abs(evidence.readings - end) < 5 * linear[0].noise
             if DWELLING < there.mean() < 1 - DWELLING:
                 node = next(Guesser(evidence, there)._linear(FAMILIES[1:2]))
-                body = node.body.having(**{stop: float(np.median(evidence.readings[there]))})
-                yield replace(node.changed(node.sensor, body), warm=True)
+                level = float(np.median(evidence.readings[there]))
+                yield replace(node.changed(node.sensor, node.body.having(**{stop: level})), warm=True)
+                yield from (replace(it, warm=True) for it in Guesser(evidence, bottom=level)._linear(FAMILIES[:2]))
 
     def _linear(self, families: Sequence[list[Part]]) -> Iterator[Node]:
         """For each family, the paths that forward selection finds."""

@@ -36,6 +36,20 @@ def best_start(evidence: Evidence, guesser: Guesser, known: list[Trial]) -> Tria
 
 
 def search(evidence: Evidence, guesser: Guesser, start: Trial) -> Node:
+    """A sensor that shares this one's causes can stand in for them, and no single change then leads away from it.
+
+    So where the best form leans on a modelled sensor, there is a second search, with all of those left out.
+    """
+    found = [_searched(evidence, guesser, start)]
+    if not evidence.modelled.isdisjoint(found[0].node.paths) and not start.anchor:
+        sources = {name: it for name, it in evidence.sources.items() if name not in evidence.modelled}
+        direct = replace(evidence, sources=sources)
+        guesser = Guesser(direct)
+        found.append(_searched(direct, guesser, best_start(direct, guesser, [])))
+    return min(found, key=lambda it: (not it.node.slow, it.score)).node
+
+
+def _searched(evidence: Evidence, guesser: Guesser, start: Trial) -> Trial:
     """The slow filter has a say only if the sources explain the log.
 
     Under feedback, a reading that only loads move would look to it as if no output did.
@@ -49,10 +63,11 @@ def search(evidence: Evidence, guesser: Guesser, start: Trial) -> Node:
         return trial if trial.errors and trial.errors[1] < EXPLAINED * spread else None
 
     if not (broad := explaining(node)):
-        node = _improve(evidence, guesser, Problem(evidence, node, start.anchor).solve()).node
-        if not (broad := explaining(node)):
-            return replace(node, slow=False)
-    return replace(_improve(slow, guesser, broad).node, slow=True)
+        best = _improve(evidence, guesser, Problem(evidence, node, start.anchor).solve())
+        broad = explaining(best.node)
+    if broad:
+        best = _improve(slow, guesser, broad)
+    return best._replace(node=replace(best.node, slow=bool(broad)))
 
 
 def _improve(evidence: Evidence, guesser: Guesser, best: Trial) -> Trial:

@@ -17,8 +17,12 @@ def facts_of(rig: Rig, nodes: Sequence[Node]) -> dict[str, Any]:
     """Times are in seconds. A rate is in the sensor's unit a second, for the source's whole range."""
     sensors = {node.sensor: _described(rig, node) for node in nodes}
     notes = [_sentence(node, sensors[node.sensor]) for node in nodes]
+    # A modelled sensor may only be standing in for an actuator, so the sign of its gain is no fact about the device.
     signs = {
-        node.sensor: {name: math.copysign(1, z) for name, z in node.sureness.items() if abs(z) > SURE} for node in nodes
+        node.sensor: {
+            name: math.copysign(1, z) for name, z in node.sureness.items() if abs(z) > SURE and name not in sensors
+        }
+        for node in nodes
     }
     return {"sensors": sensors, "signs": signs, "horizon": HORIZON, "notes": notes}
 
@@ -26,8 +30,7 @@ def facts_of(rig: Rig, nodes: Sequence[Node]) -> dict[str, Any]:
 def _described(rig: Rig, node: Node) -> dict[str, Any]:
     body = node.body
     middle = (node.low + node.high) / 2 - body.origin
-    passed = (k for k, knot in enumerate(body.knots) if (middle > knot) == (knot > 0))
-    loss = body.values["loss"] * math.prod(body.values.get(f"bend{k}", 1.0) for k in passed)
+    loss = body.values["loss"] * body.bent(middle)[1]
     if "bottom" in body.values:
         loss /= math.sqrt(abs(body.origin + middle - body.values["bottom"]) / body.unit + 1e-3)
     sources = {
