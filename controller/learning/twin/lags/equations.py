@@ -112,7 +112,7 @@ class _Writer:
         # In a fit, a slow lag that could begin anywhere would serve as a free trend, which no free run would have.
         brisk = 1.0 if self.spreads else min(BRISK * part.values.get("lag1", 1.0), 1.0)
         spread = WARM * brisk * (node.warm and source in self.rig.actuators)
-        out = self._lags(tag, part, drive, State("", start, "", 1.0, spread, 0.0))
+        out = self._lags(tag, part, drive, State("", start, "", 1.0, spread, 0.0), self._depth(node, source, start))
         if "product" not in part.values:
             return f"_gain{tag} * ({out})"
         self._declare(tag, part, pivot=part.pivot)
@@ -120,6 +120,17 @@ class _Writer:
             self._declare(tag, part, low=node.low, high=node.high)
             x = f"max(min({x}, _high{tag}), _low{tag})"
         return f"_gain{tag} * ({out}) * (1 + _product{tag} * ({x} - _pivot{tag}))"
+
+    def _depth(self, node: Node, source: str, drive: str) -> str:
+        """Where a path's tank begins. A filter cannot find water in one that it takes for empty, so if no drive says
+        how full it is, it is as full as would hold the body's own tank at its reading.
+        """
+        settled, body, tag = f"{drive} * abs({drive})", node.body, _tag(self.rig, node, source)
+        if not (node.parts[source].drains and node.warm and "bottom" in body.values):
+            return settled
+        self._declare(tag, node.parts[source], fed=body.unit * (2 * body.values["loss"] / node.push) ** 2)
+        held = f"min(_fed{tag} * abs({node.sensor} - _bottom{_tag(self.rig, node, node.sensor)}), 1)"
+        return f"({settled} if {drive} != 0 else {held})"
 
     def _delayed(self, source: str, part: Part) -> str:
         """Dead time that the twin's own does not cover, as a line of states that all paths from the source share."""
@@ -139,16 +150,17 @@ class _Writer:
                 value = self._term(f"{value} + (_bend{k}{tag} - 1) * {side}({value} - _knot{k}{tag}, 0)")
         return value
 
-    def _lags(self, tag: str, part: Part, signal: str, like: State) -> str:
-        """What comes out of a lag is its mean over the period, to which a zero adds a share of its input."""
+    def _lags(self, tag: str, part: Part, signal: str, like: State, depth: str = "") -> str:
+        """What comes out of a lag is its mean over the period, to which a zero adds a share of its input.
+
+        One that drains begins at `depth`.
+        """
         for key in part.lags:
             z, rate = f"_z{key[-1]}{tag}", f"_{key}{tag}"
             back = f" + {z} - _z2{tag}" if part.rings and key == "lag1" else ""
             out, start = z, like.start
             if part.drains and key == "lag1":
-                out, start = self._term(_outflow(z, rate)), f"{start} * abs({start})"
-                # A filter finds no water in a tank that it takes for empty, so a fit begins at the mean of the square.
-                start += f" + {WARM**2}" if like.spread and not self.spreads else ""
+                out, start = self._term(_outflow(z, rate)), depth
             self.states[z] = like._replace(name=z, start=start, next=f"{z} + {rate} * ({signal} - {out}{back})")
             direct = f"({rate} / 2 + _zero{tag})" if key == "lag1" and "zero" in part.values else f"{rate} / 2"
             signal = f"{out} + {direct} * ({signal} - {out}{back})"
