@@ -118,6 +118,12 @@ class Bank:
         self._decay = np.zeros(len(_MAIN))
         self._age = self._due = 0
 
+    def forget(self) -> None:
+        """Begin again with no candidate fitted and no actuator known to have answered."""
+        for part in (self._gram, self._moments, self._squares, self._fit, self._gains, self.peaks, self.signs):
+            part.fill(0.0)
+        self._weight = 0.0
+
     def add(self, readings: Sequence[float], outputs: Values) -> None:
         """Take a tick's readings, of all the rig's sensors, and the outputs of the period before it."""
         now = np.array([readings[i] for i in self._indices])
@@ -239,7 +245,7 @@ class Bank:
         answered = (without > least * np.exp(CLEAR**2 / independent)) & (without > least + CLEAR**2 * rounding)
         self._believe(answered.T, gains, np.sqrt(doubt * variance))
         if not self.signs.any() and np.any(variance > CLEAR * white) and self._at_rest(np.sqrt(white)):
-            self._forget()  # the device's own movement is over, and what no candidate could follow would only mislead
+            self.forget()  # the device's own movement is over, and what no candidate could follow would only mislead
 
     def _believe(self, answered: NDArray[np.bool_], gains: Floats, errors: Floats) -> None:
         """Set `peaks`. One stands while its actuator rests, but not once its own candidate has ruled it out."""
@@ -257,11 +263,6 @@ class Bank:
     def _at_rest(self, noise: Floats) -> bool:
         levels = np.cumsum(list(self._moves)[-QUIET:], axis=0)
         return len(levels) == QUIET and bool(np.all(np.ptp(levels, axis=0) < CLEAR * noise))
-
-    def _forget(self) -> None:
-        for part in (self._gram, self._moments, self._squares, self._fit, self._gains):
-            part.fill(0.0)
-        self._weight = 0.0
 
 
 def _shares(room: Floats, use: Floats) -> Floats:

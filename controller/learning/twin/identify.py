@@ -70,17 +70,23 @@ def identify(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Ide
     holdout = Holdout(log, old)
     held = holdout.mark(incumbent)
     astray = held.mispredicted(incumbent)
-    missed = log[held.onset(incumbent) :]
+    missed, best = log[held.onset(incumbent) :], None
     if astray or _due(rows, len(log)):
         # Where rows that the incumbent was fitted on are no longer shown, it speaks for them.
         anchor = incumbent if old < rows or since is not None else prior
         # A mechanism that is borne out is far beyond any lag network, which takes long to fail on it.
         forms = FORMS if astray or incumbent.form == "lags" else [incumbent.form]
         fair = [it for it in _challengers(holdout, forms, incumbent, anchor) if _earned(it, incumbent, held)]
-        if fair := [it for it in fair if rows < MATURE or _answering(missed, it.twin, astray, proved=False)]:
-            return _result(log, _accepted(log, min(fair, key=lambda it: it.marks.loss), since))
-    if astray and (changed := _after_change(missed, incumbent, astray)):
-        return _result(log, changed)._replace(drifted=True)
+        fair = [it for it in fair if rows < MATURE or _answering(missed, it.twin, astray, proved=False)]
+        best = min(fair, key=lambda it: it.marks.loss, default=None)
+    # A challenger that misses less, but still misses, may only be a compromise between the device before and after.
+    if astray and (not best or (rows >= MATURE and best.marks.mispredicted(incumbent))):
+        if len(missed) < CHANGED_ROWS:
+            best = None
+        elif changed := _after_change(missed, incumbent, astray):
+            return _result(log, changed)._replace(drifted=True)
+    if best:
+        return _result(log, _accepted(log, best, since))
     return _result(log, incumbent, held.free_error(holdout.fresh))
 
 
@@ -175,17 +181,17 @@ def _answering(log: Log, twin: Twin, sensors: set[str], proved: bool) -> bool:
 
 def _after_change(log: Log, incumbent: Twin, astray: set[str]) -> Twin | None:
     """A twin of the rows since the incumbent began to miss, if they show a changed device and not just a load."""
-    if len(log) < CHANGED_ROWS:
-        return None
     holdout, refit, former = Holdout(log, 0), FORMS[incumbent.form].refit, _foreign(incumbent)
+    former = replace(former, facts={**former.facts, "outdated": True})
     twin = refit(log, incumbent, former, np.zeros(len(log), np.bool_))
     if not twin or not (like := refit(log, twin, former, holdout.withheld)):
         return None
     marks = holdout.mark(like)
+    gain = marks.over(holdout.mark(incumbent), holdout.hidden)
     changed = (
         (twin.form != "lags" or lags.differs(twin, incumbent, TOLERANCE))
-        and marks.over(holdout.mark(incumbent), holdout.hidden) < 1 / ASTRAY
-        and not marks.mispredicted(incumbent)
+        and gain < 1 / ASTRAY
+        and not marks.mispredicted(incumbent, 1 / gain)  # it makes up most of the way back to the usual error
         and not _reverses(twin, incumbent, log)
         and _answering(log, twin, astray, proved=True)
     )
