@@ -38,7 +38,7 @@ LEAST_OF_RANGE = 1 / 16  # the first effort asked of an actuator that has no lev
 _MINOR, _MAIN = np.array([(a, b) for a in _LAGS[:-2] for b in _LAGS[2:] if a <= b]).T
 _SHAPE, _DELAY = (it.ravel() for it in np.meshgrid(np.arange(len(_MAIN)), _DELAYS, indexing="ij"))
 _KEPT = np.exp(-1 / _MINOR)[:, None], np.exp(-1 / _MAIN)[:, None]  # the share of each lag's state that a period leaves
-_PAST = int(_DELAYS[-1])
+LONGEST_DELAY = int(_DELAYS[-1])
 # What the main lag holds k periods on, for each unit in it and in the minor lag now.
 _FROM_MAIN = _KEPT[1] ** np.arange(_AHEAD[-1] + 1)
 _FROM_MINOR = np.zeros_like(_FROM_MAIN)
@@ -114,7 +114,7 @@ class Bank:
         gram -= gram[:, :, own] @ inverse @ gram[:, own]
         self._fit[:, own] = self._level[:] = 0.0
         self._minor = np.zeros((len(_MAIN), len(self.drives)))
-        self._history = np.zeros((len(_MAIN), len(self.drives), _PAST + 1))  # of the main lag, the latest last
+        self._history = np.zeros((len(_MAIN), len(self.drives), LONGEST_DELAY + 1))  # of the main lag, the latest last
         self._decay = np.zeros(len(_MAIN))
         self._age = self._due = 0
 
@@ -140,7 +140,7 @@ class Bank:
             self._decay = _KEPT[1][:, 0] * self._decay + 1
         self.readings, self._age, self.count = now, self._age + 1, self.count + 1
         own = np.column_stack([np.ones(len(_MAIN)), np.full(len(_MAIN), self._age), self._decay])
-        row = np.hstack([self._history[_SHAPE, :, _PAST - _DELAY], own[_SHAPE]])
+        row = np.hstack([self._history[_SHAPE, :, LONGEST_DELAY - _DELAY], own[_SHAPE]])
         kept = 1 - 1 / MEMORY
         self._gram = kept * self._gram + row[:, :, None] * row[:, None, :]
         self._moments = kept * self._moments + row[:, :, None] * self._level
@@ -179,7 +179,7 @@ class Bank:
     def drift(self) -> Floats:
         """How far the best candidate expects each reading to move in a period with no drive, from where it is now."""
         best, fit = self._best, self._fit[self._best, :, np.arange(len(self._best))]
-        kept, held = _KEPT[1][_SHAPE[best], 0], self._history[_SHAPE[best], :, _PAST - _DELAY[best]]
+        kept, held = _KEPT[1][_SHAPE[best], 0], self._history[_SHAPE[best], :, LONGEST_DELAY - _DELAY[best]]
         lost = (1 - kept) * (held * fit[:, :-OWN]).sum(axis=1)
         return np.asarray((fit[:, -2] + fit[:, -1] * kept**self._age - lost) * self.spans)
 
@@ -213,9 +213,9 @@ class Bank:
         """By pair of a candidate and a sensor, and by horizon: the change to come if all is safe from now on."""
         shape, since = _SHAPE[candidates, None], _SINCE[candidates]
         ahead, fit = np.maximum(since, 0), self._fit[candidates, :, sensors]
-        main = self._history[shape, :, _PAST + np.minimum(since, 0)]
+        main = self._history[shape, :, LONGEST_DELAY + np.minimum(since, 0)]
         then = _FROM_MAIN[shape, ahead, None] * main + _FROM_MINOR[shape, ahead, None] * self._minor[shape]
-        driven = (then - self._history[shape, :, _PAST - _DELAY[candidates, None]]) @ fit[:, :-OWN, None]
+        driven = (then - self._history[shape, :, LONGEST_DELAY - _DELAY[candidates, None]]) @ fit[:, :-OWN, None]
         slope = fit[:, -1:] * _KEPT[1][shape, 0] ** self._age
         decay = _DECAY[shape, _HORIZON[candidates] - 1]
         return np.asarray(driven[..., 0] + fit[:, -2:-1] * _HORIZON[candidates] + slope * decay)

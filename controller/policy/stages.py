@@ -13,12 +13,18 @@ from qloop.controller.policy.regulator import Regulator
 from qloop.controller.policy.riccati import Riccati, begin, pass_back
 from qloop.controller.rig.expression import Expression
 from qloop.controller.rig.schema import Rig
+from qloop.controller.store.rows import Floats
 
 KNEE = 0.01  # of an output's range. Smaller moves are jitter, to be smoothed; larger ones wear by the distance moved
 
 
 def value_names(rig: Rig) -> tuple[str, ...]:
     return (*rig.names, *(f"_change_{name}" for name in rig.actuators))
+
+
+def output_spans(rig: Rig) -> Floats:
+    """The width of each actuator's range; 1 for one that has a single level."""
+    return np.array([np.ptp(rig.ends(name)) or 1.0 for name in rig.actuators])
 
 
 def cost_program(rig: Rig, twin: Twin, cost: str) -> Program:
@@ -48,7 +54,7 @@ def make_riccati(rig: Rig, twin: Twin, regulator: Regulator, estimator: Estimato
     places = np.array([*changing(twin), *range(len(twin.point) - m, len(twin.point))])
     n, lengths = len(places), np.array(regulator.lengths)
     low, high = np.array([rig.ends(name) for name in rig.actuators]).T.copy()
-    spans = np.where(high > low, high - low, 1.0)
+    spans = output_spans(rig)
     # Each row is a value's blur, span, floor, ceiling, stiffness and price.
     rows = []
     for sensor, blur, stiffness in zip(rig.sensors.values(), regulator.blur, regulator.stiffness, strict=True):

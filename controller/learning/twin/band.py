@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qloop.controller.model.bank import QUIET, Bank
+from qloop.controller.model.bank import LONGEST_DELAY, QUIET, Bank
 from qloop.controller.rig.actions import Values
 from qloop.controller.rig.aims import Aims
 from qloop.controller.rig.schema import Rig
@@ -75,7 +75,7 @@ class Band:
     @property
     def stalled(self) -> bool:
         """Whether the readings are outside the band, and have stopped coming nearer."""
-        return self._waited > QUIET + 2 * self.bank.response_time
+        return self._waited > QUIET + min(2 * self.bank.response_time, LONGEST_DELAY)
 
     def shift(self, shares: Floats) -> Floats:
         """What to add to the setpoints to put each at its share, from −1 to 1, of the inner band or of its range."""

@@ -37,7 +37,6 @@ class Explorer:
         self._band = Band(rig)
         self._bank, self._trials = self._band.bank, Trials(rig, self._band, self._random)
         self._steps = self._excited = 0  # in all, and with a policy
-        self._idle = 0  # steps for which the bank has seen no way to reach the band
         self._prior = self._done = self._has_policy = False
         self._doubted = False  # the sensor check has the device, and what the log gains meanwhile may teach nothing
         self._length = self._planned_length()
@@ -76,10 +75,6 @@ class Explorer:
                 outputs = self._bank.restrain(outputs, *band.from_here(band.outer))
         if not policy and np.any((self._bank.still > LONGEST) & self._bank.signs.any(axis=1)):
             return self._rouse(outputs)
-        # An inverse response can give the bank the wrong sign, and with the outputs at rest nothing would correct it.
-        self._idle = self._idle + 1 if not policy and band.stalled and not self._bank.efforts(outputs).any() else 0
-        if self._idle == LONGEST and self._bank.signs.any():
-            self._bank.forget()
         if boldness and not self._doubted:
             self._trials.put_in(outputs, boldness, self._has_policy)
         # A device that cannot reach its setpoints is left to the policy once the bank has forgotten the excitation.

@@ -159,13 +159,16 @@ def _reverses(twin: Twin, incumbent: Twin, fresh: Log) -> bool:
     """Whether it contradicts an established sign, unless each half of the fresh rows establishes that by itself.
 
     A load can make one event look like the opposite response. It does not do so again at each move of the output.
+    But a young twin may have seen only how the reading sets off, which an inverse response does not contradict.
     """
     sensors = twin.facts.get("sensors", {})
+    inverse = lags.inverse(twin) if incumbent.facts.get("until") is not None and is_young(incumbent) else set()
     turned = [
         (sensor, source, -sign)
         for sensor, signs in incumbent.facts.get("signs", {}).items()
         for source, sign in signs.items()
         if sign * sensors.get(sensor, {}).get("sources", {}).get(source, {}).get("rate", 0.0) < 0
+        and (sensor, source) not in inverse
     ]
     halves = (lags.fit(half, twin) for half in (fresh[: len(fresh) // 2], fresh[len(fresh) // 2 :]))
     return bool(turned) and not all(

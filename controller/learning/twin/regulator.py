@@ -12,7 +12,7 @@ from qloop.controller.model.twin import Twin
 from qloop.controller.policy.lookahead import Lookahead
 from qloop.controller.policy.qfunction import Filters, QFunction
 from qloop.controller.policy.regulator import Regulator
-from qloop.controller.policy.stages import cost_program, smoothed
+from qloop.controller.policy.stages import cost_program, output_spans, smoothed
 from qloop.controller.rig.aims import Aims
 from qloop.controller.rig.expression import Expression
 from qloop.controller.rig.periods import ticks
@@ -64,7 +64,7 @@ def design(rig: Rig, twin: Twin, cost: str, point: Floats, course: Floats) -> Re
             miss *= 2
         slopes[s] = max(rise(s, miss), 0.0) / miss
     grain = float(slopes @ blur) or 1e-6
-    spans = np.array([np.ptp(rig.ends(name)) or 1.0 for name in rig.actuators])
+    spans = output_spans(rig)
     effect = np.abs(linear.pulse(3 * SOON)).max(axis=0)
     wear = np.maximum(slopes / np.where(blur > 0, blur, 1.0) @ effect**2, 1e-6 * grain / spans**2)
     effort = _effort(rig, cost, linear, sum(lengths), slopes, spans)

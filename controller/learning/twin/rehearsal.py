@@ -11,7 +11,7 @@ from qloop.controller.model.estimator import Estimator, make_estimator, send
 from qloop.controller.model.twin import Twin
 from qloop.controller.policy.agent import Agent
 from qloop.controller.policy.regulator import Regulator
-from qloop.controller.policy.stages import cost_program, value_names
+from qloop.controller.policy.stages import cost_program, output_spans, value_names
 from qloop.controller.rig.actions import Actions
 from qloop.controller.rig.schema import Rig
 from qloop.controller.store.rows import Floats
@@ -47,7 +47,7 @@ class Rehearsal:
         lasting = max(horizon, 2 * ACT) if (high > low).any() else 0
         self.jumps = bool(lasting)
         self._jumps = np.repeat([0 * low, *jumps], [calm] + [lasting] * len(jumps), axis=0)
-        self._spans = np.array([np.ptp(rig.ends(name)) or 1.0 for name in rig.actuators])
+        self._spans = output_spans(rig)
         self._gains = np.repeat([MISJUDGED, MISJUDGED, 1 / MISJUDGED], [calm, lasting, lasting])
         self._loads = np.zeros((len(self._jumps), len(rig.actuators)))
         self._loads[:ACT] = LOAD * self._spans * (-1) ** np.arange(len(rig.actuators))

@@ -31,6 +31,7 @@ class Trials:
         self._actuators, self._band, self._bank, self._dice = list(rig.actuators.values()), band, band.bank, dice
         self.doses = np.zeros(len(self._actuators))  # given with no model to go by, in periods of full drive
         self._used = np.zeros(len(self._actuators), bool)  # by a policy
+        self._idle = 0  # periods for which no way has been seen to reach the band
         self.trial: Trial | None = None
         self._rest, self._turn = LISTEN, 0
 
@@ -41,7 +42,13 @@ class Trials:
     def put_in(self, outputs: list[float], boldness: float, guided: bool) -> None:
         """Put the trial that is due, if any, in the outputs. Trials grow rarer as `boldness` falls from 1."""
         band, bank = self._band, self._bank
-        self._used |= guided & (bank.efforts(outputs) != 0)
+        driven = bank.efforts(outputs) != 0
+        self._used |= guided & driven
+        # An inverse response can be taken for the sign of a gain, and with the outputs at rest nothing would mend that.
+        self._idle = self._idle + 1 if band.stalled and not driven.any() else 0
+        if self._idle == LONGEST and any(map(self._known, range(len(outputs)))):
+            bank.forget()
+            self._used[:], self._idle = False, 0
         if self.trial is None and self._rest <= 0:
             self.trial, self._turn = self._next(*divmod(self._turn, len(outputs)), guided), self._turn + 1
         self._rest -= 1

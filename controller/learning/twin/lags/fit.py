@@ -37,6 +37,9 @@ def fit(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Twin | N
             known.append(Trial(replace(_fitting(anchors[name], it, log), warm=True), anchors[name]))
         trials[name] = best_start(it, guessers[name], known)
     modelled = responding(evidence, trials)
+    if lost := (starts.keys() & evidence.keys()) - modelled:  # a poor node may have crowded out guesses that would pass
+        trials |= {name: best_start(evidence[name], guessers[name], []) for name in lost}
+        modelled = responding(evidence, trials)
     nodes = {name: trials[name].node for name in log.rig.sensors if name in modelled}
     for name in nodes:
         others = (it.paths for other, it in nodes.items() if other != name)
@@ -73,6 +76,16 @@ def differs(twin: Twin, other: Twin, factor: float) -> bool:
         (it, other.parameters[name]) for name, it in twin.parameters.items() if name.startswith(("_gain", "_loss"))
     ]
     return any(not 1 / factor < ours / theirs < factor for ours, theirs in pairs)
+
+
+def inverse(twin: Twin) -> set[tuple[str, str]]:
+    """Each sensor and source whose response first goes the wrong way."""
+    return {
+        (sensor, source)
+        for sensor, node in nodes_of(twin).items()
+        for source, path in node.paths.items()
+        if any(it.values["zero"] + it.values["lag1"] / 2 < 0 for it in (path, node.body) if "zero" in it.values)
+    }
 
 
 def _anchors(prior: Twin | None) -> dict[str, Node]:

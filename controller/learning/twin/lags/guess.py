@@ -23,6 +23,7 @@ FAMILIES: tuple[list[Part], ...] = (
     [Part(0, 1, {"lag1": rate}) for rate in _RATES],
     [Part(0, 1, {"lag1": rate, "zero": 0.0}) for rate in _RATES],
     [Part(0, 1, {"lag1": rate, "lag2": min(2 * rate, 0.7)}) for rate in _RATES[1:]],
+    [Part(0, 1, {"lag1": rate, "lag2": min(2 * rate, 0.7), "zero": 0.0}) for rate in _RATES[1:]],
     [Part(0, 1, {"lag1": min(w / 0.4, 0.9), "lag2": 0.5 * w}, rings=True) for w in (0.04, 0.08, 0.15, 0.3, 0.6)],
 )
 
@@ -147,6 +148,8 @@ class Guesser:
         if lags.rings:
             below = np.array([1, rates[1] - 2, 1 - rates[1]]) + above
         out = lfilter(above, below, drive)
+        for rate in rates[1:]:  # what a zero lets past the first lag still meets the second
+            drive = lfilter([rate / 2, rate / 2], [1, rate - 1], drive)
         out *= 1 + lags.values.get("product", 0.0) * (self._y[:-1] + self._body.origin - lags.pivot)
         columns = np.array([out, drive - out] if "zero" in lags.values else [out])
         return _Option(replace(lags, origin=blank.origin, unit=blank.unit, delay=delay), self._gathered(columns))
