@@ -115,3 +115,7 @@ class Band:
 
 def within(readings: Floats, bounds: Bounds) -> bool:
     return bool(np.all((bounds[0] <= readings) & (readings <= bounds[1])))
+
+
+def taking_in(bounds: Bounds, readings: Floats) -> Bounds:
+    return np.minimum(bounds[0], readings), np.maximum(bounds[1], readings)

@@ -9,7 +9,7 @@ from qloop.controller.model.estimator import make_estimator
 from qloop.controller.model.prediction import Track, forecast_errors, rms, track
 from qloop.controller.model.record import Mask, Record, held
 from qloop.controller.model.twin import Twin
-from qloop.controller.store.rows import FALSE_READING, FIRST, LINKED, Floats, Log
+from qloop.controller.store.rows import FALSE_READING, LINKED, Floats, Log
 
 LONGEST_BLOCK = 40  # rows that are held out together: twice the horizon, so that their neighbours give little away
 HORIZON = 20  # periods: about as far as a decision looks
@@ -53,8 +53,6 @@ class Holdout:
 
     def mark(self, twin: Twin) -> "Marks":
         record, rows, e = self.record, self._rows, make_estimator(self.log.rig, twin)
-        if not self.log.marked(FIRST).any():  # it was cut from a longer log, so the device is at work as it begins
-            e.safe[:] = record.outputs[0]
         followed, modelled = track(e, record), e.noise > 0
         known = np.column_stack([held(series) for series in record.readings.T])
         spans = np.array([it.span for it in self.log.rig.sensors.values()])  # no error counts as more
@@ -100,7 +98,7 @@ class Marks(NamedTuple):
         return self._by_sensor(self.free[rows])
 
     def mispredicted(self, twin: Twin, factor: float = ASTRAY) -> set[str]:
-        """The sensors whose errors on the fresh rows, or on the latest of them, are well above a twin's usual."""
+        """The sensors whose errors on the fresh rows, or on the latest of them, are over `factor` times the usual."""
         usual, fresh = twin.facts.get("usual", {}), self.ahead[self.holdout.fresh]
         found = (it for rows in (fresh, fresh[-RECENT:]) for it in self._by_sensor(rows).items())
         return {name for name, size in found if size > factor * usual.get(name, 0.0)}

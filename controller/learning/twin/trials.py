@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qloop.controller.learning.twin.band import Band, within
+from qloop.controller.learning.twin.band import Band, taking_in, within
 from qloop.controller.rig.actions import Values
 from qloop.controller.rig.schema import Rig
 from qloop.controller.safety.first_contact import DOUBLING, LISTEN
+from qloop.controller.store.rows import Floats
 
 LONGEST = 64  # periods of a pulse, of its wait to be let through, and of a reading that stands still unquestioned
 
@@ -33,6 +34,7 @@ class Trials:
         self._used = np.zeros(len(self._actuators), bool)  # by a policy
         self._idle = 0  # periods for which no way has been seen to reach the band
         self.trial: Trial | None = None
+        self._began = self._bank.readings  # as the trial found them
         self._rest, self._turn = LISTEN, 0
 
     def hold(self, least: float, most: float) -> int:
@@ -51,6 +53,7 @@ class Trials:
             self._used[:], self._idle = False, 0
         if self.trial is None and self._rest <= 0:
             self.trial, self._turn = self._next(*divmod(self._turn, len(outputs)), guided), self._turn + 1
+            self._began = bank.readings
         self._rest -= 1
         if (trial := self.trial) is None:
             return
@@ -59,11 +62,7 @@ class Trials:
         if trial.blind:
             over = self._known(j) or (trial.inside and not within(bank.readings, band.outer))
         else:
-            (low, high), efforts = band.inner, bank.efforts(tried)
-            if trial.stalled:  # it need only do no worse than a pause
-                paused = bank.outcome(efforts * (np.arange(len(efforts)) != j))
-                low, high = np.minimum(low, paused), np.maximum(high, paused)
-            over = (guided or trial.inside) and not within(bank.outcome(efforts), (low, high))
+            over = (guided or trial.inside) and self._too_far(trial, bank.efforts(tried))
         if trial.left > 0 and not over:
             outputs[j] = bank.restrain(tried, *band.from_here(band.inner))[j]
         elif trial.blind:  # wait for the answer, the longer the more there is to answer
@@ -81,6 +80,17 @@ class Trials:
             trial.patience -= 1
         elif trial:
             trial.left, trial.patience = trial.left - 1, 0
+
+    def _too_far(self, trial: Trial, efforts: Floats) -> bool:
+        """A trial keeps within the inner band. One that begins short of the band need only do no worse than a pause."""
+        band, bank = self._band, self._bank
+        if trial.stalled:
+            paused = bank.outcome(efforts * (np.arange(len(efforts)) != trial.actuator))
+            return within(bank.readings, band.outer) or not within(bank.outcome(efforts), taking_in(band.inner, paused))
+        # The readings have a say too, since the forecast can be wrong.
+        return not (
+            within(bank.outcome(efforts), band.inner) and within(bank.readings, taking_in(band.inner, self._began))
+        )
 
     def _known(self, j: int) -> bool:
         """Whether an actuator has answered. If a policy drives it the twin has heard that, though the bank has not."""
