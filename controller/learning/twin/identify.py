@@ -185,7 +185,6 @@ def _answering(log: Log, twin: Twin, sensors: set[str], proved: bool) -> bool:
 def _after_change(log: Log, incumbent: Twin, astray: set[str]) -> Twin | None:
     """A twin of the rows since the incumbent began to miss, if they show a changed device and not just a load."""
     holdout, refit, former = Holdout(log, 0), FORMS[incumbent.form].refit, _foreign(incumbent)
-    former = replace(former, facts={**former.facts, "outdated": True})
     twin = refit(log, incumbent, former, np.zeros(len(log), np.bool_))
     if not twin or not (like := refit(log, twin, former, holdout.withheld)):
         return None

@@ -46,8 +46,6 @@ class Beliefs:
         self._centres = np.array([_ONTO[it.scale](it.centre) for it in each])
         self.widths = np.array([it.width for it in each])
         self._plain, self._logit, self._bend = (np.array([it.scale == scale for it in each]) for scale in _ONTO)
-        # With long tails, one value that has moved far is likelier than several that have each moved a little.
-        self._tailed = self._bend | bool(anchor and anchor.outdated)
         self._mixing = np.eye(len(each))
         for name, part in node.parts.items():  # a curve tends to bend the same way all along
             if bends := [k for k, key in enumerate(self.keys) if key[0] == name and self._bend[k]]:
@@ -58,7 +56,7 @@ class Beliefs:
                 self._mixing[np.ix_(bends, bends)] = np.linalg.cholesky(alike).T
         now = [_ONTO[it.scale](node.parts[name].values[key]) for it, (name, key) in zip(each, self.keys, strict=True)]
         distances = (np.array(now) - self._centres) / self.widths
-        self.start: Floats = np.linalg.solve(self._mixing.T, np.where(self._tailed, np.arcsinh(distances), distances))
+        self.start: Floats = np.linalg.solve(self._mixing.T, np.where(self._bend, np.arcsinh(distances), distances))
         if not node.warm:
             self.start[self.keys.index((node.sensor, "bias"))] = 0.0
         # Of the many dead times that are tried, some long one will fit by chance. Short ones are the likelier.
@@ -71,7 +69,7 @@ class Beliefs:
 
     def values(self, x: Floats) -> Floats:
         distances = x @ self._mixing
-        plain = self._centres + self.widths * np.sinh(distances, out=distances, where=self._tailed)
+        plain = self._centres + self.widths * np.sinh(distances, out=distances, where=self._bend)
         positive = np.exp(np.minimum(np.maximum(plain, -REACH), REACH))
         return np.asarray(np.where(self._plain, plain, positive / (1 + self._logit * positive)))
 

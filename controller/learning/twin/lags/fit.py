@@ -90,10 +90,8 @@ def inverse(twin: Twin) -> set[tuple[str, str]]:
 
 def _anchors(prior: Twin | None) -> dict[str, Node]:
     """A twin of this very run, which says until when it was fitted, is trusted more than that of a like device."""
-    facts = prior.facts if prior else {}
-    outdated = bool(facts.get("outdated"))
-    trust = OWN if outdated or facts.get("until") is not None else LIKE
-    return {name: replace(it, trust=trust, outdated=outdated) for name, it in nodes_of(prior).items()}
+    own = prior is not None and prior.facts.get("until") is not None
+    return {name: replace(it, trust=OWN if own else LIKE) for name, it in nodes_of(prior).items()}
 
 
 def nodes_of(twin: Twin | None) -> dict[str, Node]:

@@ -73,7 +73,6 @@ class Node:
     warm: bool = False  # whether the log began with the device at work, and not at rest
     slow: bool = False  # whether the slow filter had a say in its fit
     trust: float = 1.0  # as an anchor: how many times better its values are known than those of any plausible node
-    outdated: bool = False  # as an anchor: the device has changed since, in some few of its values
     sureness: Mapping[str, float] = field(default_factory=dict)  # each gain over its standard error
 
     @property
