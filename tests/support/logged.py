@@ -92,3 +92,14 @@ def gain_of(twin, sensor="y", source="u"):
     """What the source's whole range moves the sensor by, in the end."""
     facts = twin.facts["sensors"][sensor]
     return facts["sources"][source]["rate"] * (facts["time_constant"] + 0.5)
+
+
+def crossed_tanks(outputs, seed=0, start=(60.0, 60.0, 25.0, 25.0)):
+    """Each pump fills one tank, and a hidden one above the other."""
+    levels, shown = np.array(start), []
+    for u, v in outputs:
+        shown.append(levels[:2])
+        for _ in range(5):
+            a, b, c, d = np.sqrt(levels) * (0.25, 0.18, 0.25, 0.18)
+            levels = np.maximum(levels + np.array([1.4 * u + c - a, v + d - b, 2.2 * v - c, 1.6 * u - d]), 0.0)
+    return log_of(noisy(np.array(shown), seed, 0.15), outputs, rig_with("ab", "uv"))

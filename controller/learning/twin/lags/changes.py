@@ -62,9 +62,8 @@ def _tank(evidence: Evidence, node: Node) -> Node:
     """With a body that drains by the square root, and that is as fast and as well balanced at the mean reading."""
     body, mean = node.body, float(np.nanmean(evidence.readings))
     bottom = node.low if node.parts[_strongest(node)].values["gain"] > 0 else node.high
-    lost, loss = (body.values["loss"] * it for it in body.bent(mean - body.origin))
-    loss, depth = min(loss, 0.9), mean - bottom
-    bias = body.values["bias"] + 2 * loss * depth - lost
+    loss, depth = body.values["loss"], mean - bottom
+    bias = body.values["bias"] + loss * (2 * depth - (mean - body.origin))
     tank = body.without("bend", "floor").having(bottom=bottom, bias=bias, loss=loss * math.sqrt(abs(depth) / body.unit))
     return node.changed(node.sensor, tank)
 

@@ -44,15 +44,6 @@ class Part:
     def lags(self) -> tuple[str, ...]:
         return tuple(key for key in LAGS if key in self.values)
 
-    def bent(self, value: float) -> tuple[float, float]:
-        """The height and the slope of its broken line, so far from the origin."""
-        slope = 1.0
-        for k, knot in sorted(enumerate(self.knots), key=lambda it: -abs(it[1])):
-            if (value > knot) == (knot > 0):
-                bend = self.values.get(f"bend{k}", 1.0)
-                value, slope = knot + bend * (value - knot), slope * bend
-        return value, slope
-
     def having(self, **values: float) -> "Part":
         return replace(self, values={**self.values, **values})
 

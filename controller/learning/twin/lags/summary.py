@@ -30,7 +30,8 @@ def facts_of(rig: Rig, nodes: Sequence[Node]) -> dict[str, Any]:
 def _described(rig: Rig, node: Node) -> dict[str, Any]:
     body = node.body
     middle = (node.low + node.high) / 2 - body.origin
-    loss = body.values["loss"] * body.bent(middle)[1]
+    passed = (k for k, knot in enumerate(body.knots) if (middle > knot) == (knot > 0))
+    loss = body.values["loss"] * math.prod(body.values.get(f"bend{k}", 1.0) for k in passed)
     if "bottom" in body.values:
         loss /= math.sqrt(abs(body.origin + middle - body.values["bottom"]) / body.unit + 1e-3)
     sources = {
