@@ -1,6 +1,7 @@
 """The explorer on its own, with a plain PI controller where it needs a policy."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -89,6 +90,41 @@ def test_actuators_that_the_policy_moves_together_are_tried_apart():
     explore(rig_of({"range": [30, 60]}, actuators={"a": RANGE, "b": RANGE}), plant, 40, 200)
     differences = np.diff(plant.outputs[60:])
     assert differences.min() < -30 and differences.max() > 30
+
+
+@pytest.mark.parametrize("heard", [True, False], ids=["heard by the bank", "only by the twin"])
+def test_actuators_that_the_gate_holds_short_of_the_band_are_tried_apart(heard):
+    rig, plant = rig_of(actuators={"a": RANGE, "b": RANGE}), Lags((0.2, 0.2))
+    explorer = explore(rig, plant, 60 * heard)
+    ration = SimpleNamespace(inspect=lambda *_: None, ends=[(0.0, 30.0)] * 2)
+    meet(rig, plant, 200, ration, explorer, policy=lambda *_: (100.0, 100.0))
+    differences = np.diff(plant.outputs[-150:])
+    assert differences.min() < -10 and differences.max() > 10
+
+
+@pytest.mark.parametrize("seed", [0, 8])
+def test_a_trial_ends_when_the_reading_says_so(seed):
+    plant = Lags(seed=seed)
+    explore(rig_of(actuators={"heat": RANGE}), plant, 60, 200)
+    assert max(plant.trace) < 45.8
+
+
+def test_a_first_answer_that_leads_nowhere_is_asked_for_again():
+    rig, plant = rig_of(actuators={"heat": RANGE}), Lags((-0.6,))
+    explorer = explore(rig, plant, 40)
+    plant.gains = (0.6,)
+    meet(rig, plant, 400, explorer=explorer)
+    assert plant.true == pytest.approx(45, abs=2)
+
+
+def test_it_waits_while_a_sensor_is_in_doubt():
+    explorer = explore(rig_of(actuators={"heat": RANGE}), Lags(), 60, 100)
+    explorer.learn(Step((), doubted=True), (40.0,))
+    remaining = explorer.remaining
+    for _ in range(30):
+        assert explorer.choose((45.0, 45.0, 40.0), -1, lambda *_: (40.0,), None) == (40.0,)
+        explorer.learn(Step((), doubted=True), (40.0,))
+    assert explorer.remaining >= remaining - 12  # the planned length follows the bank's response time
 
 
 def test_a_prior_halves_it():

@@ -144,6 +144,33 @@ def test_drift_is_followed():
     assert gain_of(found[-1].twin) == pytest.approx(42, rel=0.03)
 
 
+def test_drift_is_found_though_the_new_twin_misses_by_more_than_usual():
+    def target(t):
+        return 78 if 400 <= t < 600 else wandering(t)
+
+    log = Block(gain=lambda t: 60.0 if t < 450 else 50.0).run(700, regulate(target))
+    assert identify(log, established(wandering)).drifted
+
+
+def test_a_compromise_between_before_and_after_does_not_take_the_place_of_drift(mocker):
+    twin, log = established(wandering), Block(gain=lambda t: 60.0 if t < 450 else 42.0).run(600, regulate(wandering))
+    mocker.patch.object(module, "_earned", return_value=True)
+    assert identify(log[:500], twin).twin is twin
+    assert identify(log, twin).drifted
+
+
+@pytest.mark.parametrize("alive", [True, False])
+def test_a_young_twin_learns_from_doubted_rows_only_if_they_show_a_response(alive):
+    def probe(t, true, last):
+        return true if alive or t < 100 else last + (20 - last) / 8 + 0.03 * math.sin(t * t)
+
+    control = follow(steps(250, hold=8))
+    young, log = identify(Block(gain=lambda t: 150.0).run(45, control), None).twin, Block(probe=probe).run(250, control)
+    log.data[100:, 1] += DOUBTED
+    assert module._doubted(log, young).any() != alive
+    assert (identify(log, young).twin is not young) == alive
+
+
 def test_doubted_rows_teach_nothing():
     log = Block(gain=lambda t: 60.0 if t < 450 else 42.0).run(750, regulate(wandering))
     log.data[450:, 1] += DOUBTED
@@ -161,6 +188,15 @@ def test_one_event_does_not_turn_an_established_sign():
     log = Block(gain=lambda t: -15.0).run(80, lambda t, reading: float(t > 50))
     assert gain_of(identify(log, None).twin) < 0
     assert gain_of(identify(log, None, prior).twin) > 0
+
+
+def test_the_dip_of_an_inverse_response_does_not_settle_the_sign():
+    u = np.zeros(200)
+    u[6:30:4] = 0.1, 0.2, 0.3, 0.5, 1, 1
+    y = respond(lambda y, a, u: [y + (20 + 60 * (2 * a - u) - y) / 100, a + (u - a) / 40], [20, 0], u)
+    first, last = history(log_of(noisy(y, noise=0.02), u), (40, 200))
+    assert first.twin.facts["signs"]["y"] == {"u": -1}
+    assert last.twin.facts["sensors"]["y"]["sources"]["u"]["rate"] > 0
 
 
 def established_outputs():

@@ -2,10 +2,10 @@ import math
 
 import numpy as np
 import pytest
-from support.logged import Block, follow, gain_of, log_of, noisy, regulate, respond, rig_with, steps
+from support.logged import Block, crossed_tanks, follow, gain_of, log_of, noisy, regulate, respond, rig_with, steps
 
 from qloop.controller.kernels.native import compiled, run
-from qloop.controller.learning.twin.lags.fit import fit
+from qloop.controller.learning.twin.lags.fit import fit, nodes_of
 from qloop.controller.model.prediction import free_run, free_run_error
 from qloop.controller.store.rows import FALSE_READING, FIRST, LINKED, Log
 
@@ -86,6 +86,41 @@ def test_coupled_loops_with_dead_times_of_their_own():
     assert max(free_run_error(twin, heaters(1)).values()) < 0.15
 
 
+def test_a_sensor_that_shares_the_causes_does_not_stand_in_for_them():
+    twin = fit(crossed_tanks(np.c_[steps(150, hold=12), steps(150, hold=12)]), None)
+    assert [set(it["sources"]) for it in twin.facts["sensors"].values()] == [{"u", "v"}] * 2
+
+
+def test_tanks_that_have_drained_are_taken_for_tanks():
+    pulses = np.zeros((70, 2))
+    pulses[30::8, 0] = pulses[34::8, 1] = np.linspace(0.3, 1, 5)
+    nodes = nodes_of(fit(crossed_tanks(pulses, seed=1), None))
+    assert ["bottom" in it.body.values for it in nodes.values()] == [True, True]
+
+
+def test_a_hidden_tank_is_not_taken_to_be_empty_above_a_full_one():
+    twin = fit(crossed_tanks(np.c_[steps(200, hold=12), steps(200, 9, hold=17)]), None)
+    assert max(free_run_error(twin, crossed_tanks(np.zeros((40, 2)))).values()) < 3
+
+
+def test_an_inverse_response_behind_two_lags():
+    def move(y, a, b, u):
+        return [y + (20 + 60 * (2 * b - a) - y) / 100, a + (u - a) / 12, b + (a - b) / 26]
+
+    u, other = steps(200), steps(300, 9, hold=60)
+    twin = fit(log_of(noisy(respond(move, [20, 0, 0], u)), u), None)
+    assert free_run_error(twin, log_of(noisy(respond(move, [20, 0, 0], other), 9), other))["y"] < 0.3
+
+
+def test_a_poor_first_twin_does_not_hide_the_response():
+    u = np.zeros(300)
+    u[[10, 22, 44, 45, 46, *range(56, 61), *range(88, 97)]] = 1
+    y = respond(lambda y, a, u: [y + (20 + 60 * (2 * a - u) - y) / 90, a + (u - a) / 42], [20, 0], np.roll(u, 7))
+    log = log_of(np.round(noisy(y, noise=0.06) / 1.2) * 1.2, u)
+    first = fit(log[:80], None)
+    assert gain_of(first) < 0 < gain_of(fit(log, first))
+
+
 def test_a_sensor_on_the_way_is_modelled_and_drives_the_next():
     def fridge(seed):
         u, door = steps(600, seed, hold=8), noisy(np.zeros(600), seed + 5, 0.2)
@@ -94,6 +129,7 @@ def test_a_sensor_on_the_way_is_modelled_and_drives_the_next():
         return log_of(noisy(np.c_[beer, air], seed, 0.02), u, rig_with(("beer", "air")))
 
     twin = fit(fridge(0), None)
+    assert twin.facts["signs"] == {"beer": {}, "air": {"u": -1}}
     assert [set(it["sources"]) for it in twin.facts["sensors"].values()] == [{"air"}, {"u"}]
     assert free_run_error(twin, fridge(1))["beer"] < 0.6
 
