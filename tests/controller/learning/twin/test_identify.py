@@ -148,7 +148,7 @@ def test_drift_is_found_though_the_new_twin_misses_by_more_than_usual():
     def target(t):
         return 78 if 400 <= t < 600 else wandering(t)
 
-    log = Block(gain=lambda t: 60.0 if t < 450 else 50.0).run(700, regulate(target))
+    log = Block(gain=lambda t: 60.0 if t < 450 else 50.0).run(700, regulate(target), seed=1)
     assert identify(log, established(wandering)).drifted
 
 
