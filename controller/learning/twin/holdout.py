@@ -97,11 +97,11 @@ class Marks(NamedTuple):
     def free_error(self, rows: Mask) -> dict[str, float]:
         return self._by_sensor(self.free[rows])
 
-    def mispredicted(self, twin: Twin) -> set[str]:
-        """The sensors whose errors on the fresh rows, or on the latest of them, are well above a twin's usual."""
+    def mispredicted(self, twin: Twin, factor: float = ASTRAY) -> set[str]:
+        """The sensors whose errors on the fresh rows, or on the latest of them, are over `factor` times the usual."""
         usual, fresh = twin.facts.get("usual", {}), self.ahead[self.holdout.fresh]
         found = (it for rows in (fresh, fresh[-RECENT:]) for it in self._by_sensor(rows).items())
-        return {name for name, size in found if size > ASTRAY * usual.get(name, 0.0)}
+        return {name for name, size in found if size > factor * usual.get(name, 0.0)}
 
     def onset(self, twin: Twin) -> int:
         """The fresh row of the log at which the errors grew beyond a twin's usual, by Page's cumulative sum."""

@@ -12,7 +12,8 @@ from qloop.controller.learning.twin.lags import fit as lags
 from qloop.controller.learning.twin.mechanics import fit as mechanics
 from qloop.controller.model.record import Mask
 from qloop.controller.model.twin import Twin
-from qloop.controller.store.rows import FALSE_READING, Log
+from qloop.controller.safety.witness import is_young
+from qloop.controller.store.rows import DOUBTED, FALSE_READING, Log
 
 FEWEST_ROWS = 16
 FEWEST_FRESH = 4  # rows that the incumbent was not fitted to, for a contest to mean anything
@@ -50,7 +51,7 @@ class _Challenger(NamedTuple):
 
 def identify(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Identified:
     """Rows later than the incumbent's `facts["until"]` are fresh: it was not fitted to them."""
-    log = hide(log, log.doubted)
+    log = hide(log, _doubted(log, incumbent))
     prior = prior and _foreign(prior)
     incumbent = incumbent or prior
     facts = incumbent.facts if incumbent else {}
@@ -69,18 +70,38 @@ def identify(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Ide
     holdout = Holdout(log, old)
     held = holdout.mark(incumbent)
     astray = held.mispredicted(incumbent)
-    missed = log[held.onset(incumbent) :]
+    missed, best = log[held.onset(incumbent) :], None
     if astray or _due(rows, len(log)):
         # Where rows that the incumbent was fitted on are no longer shown, it speaks for them.
         anchor = incumbent if old < rows or since is not None else prior
         # A mechanism that is borne out is far beyond any lag network, which takes long to fail on it.
         forms = FORMS if astray or incumbent.form == "lags" else [incumbent.form]
         fair = [it for it in _challengers(holdout, forms, incumbent, anchor) if _earned(it, incumbent, held)]
-        if fair := [it for it in fair if rows < MATURE or _answering(missed, it.twin, astray, proved=False)]:
-            return _result(log, _accepted(log, min(fair, key=lambda it: it.marks.loss), since))
-    if astray and (changed := _after_change(missed, incumbent, astray)):
-        return _result(log, changed)._replace(drifted=True)
+        fair = [it for it in fair if rows < MATURE or _answering(missed, it.twin, astray, proved=False)]
+        best = min(fair, key=lambda it: it.marks.loss, default=None)
+    # A challenger that misses less, but still misses, may only be a compromise between the device before and after.
+    if astray and (not best or (rows >= MATURE and best.marks.mispredicted(incumbent))):
+        if len(missed) < CHANGED_ROWS:
+            best = None
+        elif changed := _after_change(missed, incumbent, astray):
+            return _result(log, changed)._replace(drifted=True)
+    if best:
+        return _result(log, _accepted(log, best, since))
     return _result(log, incumbent, held.free_error(holdout.fresh))
+
+
+def _doubted(log: Log, twin: Twin | None) -> Mask:
+    """The rows to leave out. A young twin may itself be why a sensor is in doubt, and only those rows can mend it.
+
+    So the doubt that is still open is set aside if its rows alone show every modelled sensor to respond.
+    """
+    doubted = log.doubted
+    if twin and twin.form == "lags" and is_young(twin) and doubted[-1:].any():
+        tested, whole = (np.logical_and.accumulate(it[::-1])[::-1] for it in (log.marked(DOUBTED), doubted))
+        found = lags.fit(log[len(log) - int(tested.sum()) :], None)
+        if found and found.readings.keys() >= twin.readings.keys():
+            return np.asarray(doubted & ~whole)
+    return doubted
 
 
 def _until_frozen(log: Log, twin: Twin) -> Log:
@@ -138,13 +159,16 @@ def _reverses(twin: Twin, incumbent: Twin, fresh: Log) -> bool:
     """Whether it contradicts an established sign, unless each half of the fresh rows establishes that by itself.
 
     A load can make one event look like the opposite response. It does not do so again at each move of the output.
+    But a young twin may have seen only how the reading sets off, which an inverse response does not contradict.
     """
     sensors = twin.facts.get("sensors", {})
+    inverse = lags.inverse(twin) if incumbent.facts.get("until") is not None and is_young(incumbent) else set()
     turned = [
         (sensor, source, -sign)
         for sensor, signs in incumbent.facts.get("signs", {}).items()
         for source, sign in signs.items()
         if sign * sensors.get(sensor, {}).get("sources", {}).get(source, {}).get("rate", 0.0) < 0
+        and (sensor, source) not in inverse
     ]
     halves = (lags.fit(half, twin) for half in (fresh[: len(fresh) // 2], fresh[len(fresh) // 2 :]))
     return bool(turned) and not all(
@@ -160,17 +184,16 @@ def _answering(log: Log, twin: Twin, sensors: set[str], proved: bool) -> bool:
 
 def _after_change(log: Log, incumbent: Twin, astray: set[str]) -> Twin | None:
     """A twin of the rows since the incumbent began to miss, if they show a changed device and not just a load."""
-    if len(log) < CHANGED_ROWS:
-        return None
     holdout, refit, former = Holdout(log, 0), FORMS[incumbent.form].refit, _foreign(incumbent)
     twin = refit(log, incumbent, former, np.zeros(len(log), np.bool_))
     if not twin or not (like := refit(log, twin, former, holdout.withheld)):
         return None
     marks = holdout.mark(like)
+    gain = marks.over(holdout.mark(incumbent), holdout.hidden)
     changed = (
         (twin.form != "lags" or lags.differs(twin, incumbent, TOLERANCE))
-        and marks.over(holdout.mark(incumbent), holdout.hidden) < 1 / ASTRAY
-        and not marks.mispredicted(incumbent)
+        and gain < 1 / ASTRAY
+        and not marks.mispredicted(incumbent, 1 / gain)  # it makes up most of the way back to the usual error
         and not _reverses(twin, incumbent, log)
         and _answering(log, twin, astray, proved=True)
     )

@@ -23,6 +23,7 @@ FAMILIES: tuple[list[Part], ...] = (
     [Part(0, 1, {"lag1": rate}) for rate in _RATES],
     [Part(0, 1, {"lag1": rate, "zero": 0.0}) for rate in _RATES],
     [Part(0, 1, {"lag1": rate, "lag2": min(2 * rate, 0.7)}) for rate in _RATES[1:]],
+    [Part(0, 1, {"lag1": rate, "lag2": min(2 * rate, 0.7), "zero": 0.0}) for rate in _RATES[1:]],
     [Part(0, 1, {"lag1": min(w / 0.4, 0.9), "lag2": 0.5 * w}, rings=True) for w in (0.04, 0.08, 0.15, 0.3, 0.6)],
 )
 
@@ -37,15 +38,19 @@ class _Option(NamedTuple):
 class Guesser:
     """Regresses the reading's increments on the reading and the filtered sources."""
 
-    def __init__(self, evidence: Evidence, stopped: Mask | None = None) -> None:
-        """The rows that are `stopped` are left out."""
+    def __init__(self, evidence: Evidence, stopped: Mask | None = None, bottom: float | None = None) -> None:
+        """The rows that are `stopped` are left out. With a `bottom`, the body is a tank that drains to it."""
         self._evidence, self._body = evidence, evidence.blank(evidence.sensor)
         self._y = y = held(evidence.readings) - self._body.origin
         self._usable = evidence.scored[1:] & np.isfinite(evidence.readings[:-1])
         if stopped is not None:
             self._usable &= ~stopped[1:]
         self._rise = self._gathered(np.diff(y))
-        self._base = self._gathered(np.array([np.ones(len(y) - 1), -y[:-1]]))
+        lost = y
+        if bottom is not None:
+            self._body, depth = self._body.having(bottom=bottom), y + self._body.origin - bottom
+            lost = 2 * np.sign(depth) * np.sqrt(np.abs(depth) * self._body.unit)
+        self._base = self._gathered(np.array([np.ones(len(y) - 1), -lost[:-1]]))
         self._delays = DELAYS[len(y) // 3 >= DELAYS]
 
     def nulls(self) -> Iterator[Node]:
@@ -61,7 +66,7 @@ class Guesser:
             yield node.changed(node.sensor, replace(body, rings=True))
 
     def nodes(self) -> Iterator[Node]:
-        """Linear ones; one that swings as the readings do; and one with a stop, if they dwell at an end."""
+        """Linear ones; one that swings as the readings do; and, if they dwell at an end, a stop and an empty tank."""
         evidence, linear = self._evidence, list(self._linear(FAMILIES))
         yield from linear
         source = next(name for name in linear[0].paths if name in evidence.rig.actuators)
@@ -74,8 +79,9 @@ class Guesser:
             there = np.abs(evidence.readings - end) < 5 * linear[0].noise
             if DWELLING < there.mean() < 1 - DWELLING:
                 node = next(Guesser(evidence, there)._linear(FAMILIES[1:2]))
-                body = node.body.having(**{stop: float(np.median(evidence.readings[there]))})
-                yield replace(node.changed(node.sensor, body), warm=True)
+                level = float(np.median(evidence.readings[there]))
+                yield replace(node.changed(node.sensor, node.body.having(**{stop: level})), warm=True)
+                yield from (replace(it, warm=True) for it in Guesser(evidence, bottom=level)._linear(FAMILIES[:2]))
 
     def _linear(self, families: Sequence[list[Part]]) -> Iterator[Node]:
         """For each family, the paths that forward selection finds."""
@@ -142,6 +148,8 @@ class Guesser:
         if lags.rings:
             below = np.array([1, rates[1] - 2, 1 - rates[1]]) + above
         out = lfilter(above, below, drive)
+        for rate in rates[1:]:  # what a zero lets past the first lag still meets the second
+            drive = lfilter([rate / 2, rate / 2], [1, rate - 1], drive)
         out *= 1 + lags.values.get("product", 0.0) * (self._y[:-1] + self._body.origin - lags.pivot)
         columns = np.array([out, drive - out] if "zero" in lags.values else [out])
         return _Option(replace(lags, origin=blank.origin, unit=blank.unit, delay=delay), self._gathered(columns))
