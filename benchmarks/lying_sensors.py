@@ -37,6 +37,10 @@ class Guarded(RandomPlant):
         self.value = self.chance.uniform(*self.aims) if self.chance.random() < 0.5 else None
         self.beyond, self.age = -math.inf, 0
 
+    @property
+    def kind(self) -> str:
+        return "integrate, driven both ways" if self.safe else "integrate" if self.integrating else "settle"
+
     def guarded(self, method: str) -> Rig:
         low, high = sorted(map(self.units, (self.bottom, self.top)))
         limit = {key: value for key, value in (("min", low), ("max", high)) if math.isfinite(value)}
@@ -164,8 +168,13 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--method", default="twin")
     options = parser.parse_args()
-    for part in options.parts:
-        parts[part](range(options.first, options.first + options.plants), options.method)
+    kinds: dict[str, list[int]] = {}
+    for seed in range(options.first, options.first + options.plants):
+        kinds.setdefault(Guarded(seed).kind, []).append(seed)
+    for kind, seeds in sorted(kinds.items()):
+        print(f"Plants that {kind}")
+        for part in options.parts:
+            parts[part](seeds, options.method)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 """The quick test, for a device that integrates: a load carries it off while the pulses are still clearing its sensor.
 
 A signal's *bend* is its smoothed second difference. A probe that has come off, frozen or shorted falls away from the
-estimate, and from then on only flattens out. So a reading is alive if it has flattened and then bends away again, just
-when a cut in the drive bends the estimate, and by about as much. One cut cannot tell a probe that is half in contact
-from a sound one, so a device that can wait for the pulses does.
+estimate, and from then on only flattens out. So a disputed reading is alive if it has flattened and then bends away
+again, just when a cut in the drive bends the estimate, and by about as much. One cut cannot tell a probe that is half
+in contact from a sound one, so a device that can wait for the pulses does.
 """
 
 from qloop.controller.kernels.jit import portable
@@ -19,9 +19,9 @@ def watch_bends(w: Witness, s: int, c: Record) -> None:
     _smooth(w, 2 * s, c.estimate, c.pace)
     _smooth(w, 2 * s + 1, c.estimate + c.error, c.pace)
     due, seen, clear = away * _bend(w, 2 * s), away * _bend(w, 2 * s + 1), c.least_bend * max(c.noise, c.jitter)
-    c.flattened = c.standing == DISPUTED and (c.flattened or seen < 0)
     if seen < 0 and w.estimator.load[s] >= 0:
         c.load = w.estimator.point[int(w.estimator.load[s])]
+    c.flattened = c.standing == DISPUTED and (c.flattened or seen < 0)
     c.followed = c.flattened and max(WEAKEST * due, clear, before) < seen < due / WEAKEST
 
 
@@ -33,12 +33,9 @@ def forget_the_cut(w: Witness, s: int) -> None:
 
 
 @portable
-def straighten(w: Witness, s: int, c: Record) -> None:
-    """The estimate has been put somewhere, which is no bend of its own."""
+def start_straight(w: Witness, s: int, c: Record) -> None:
     for k in range(3 if c.pace else 0):
-        if not w.test[0].started:
-            w.lags[2 * s + 1, k] = c.estimate
-        w.lags[2 * s, k] = w.lags[2 * s + 1, k] - c.error
+        w.lags[2 * s, k] = w.lags[2 * s + 1, k] = c.estimate
 
 
 @portable

@@ -5,7 +5,7 @@ import math
 from qloop.controller.kernels.jit import portable
 from qloop.controller.kernels.native import run
 from qloop.controller.model.estimator import NUDGE, around, correct, predict, start
-from qloop.controller.safety.bends import straighten, watch_bends
+from qloop.controller.safety.bends import start_straight, watch_bends
 from qloop.controller.safety.guard import NEAR_LIMIT, Guard, Record, confine
 from qloop.controller.safety.witness import DISPUTED, FAILED, NOISE, STILL, TRUSTED, Witness
 from qloop.controller.store.rows import Floats
@@ -54,7 +54,7 @@ def follow(g: Guard, w: Witness) -> bool:
         if not test.started:
             c.error = 0.0
             acquit(c)
-            straighten(w, s, c)
+            start_straight(w, s, c)
     test.started, test.instant = True, False
     return True
 
@@ -96,7 +96,6 @@ def set_right(w: Witness, kept: float) -> None:
         shift = around(c.estimate - w.shown[s], e.turn[s])
         c.estimate, c.error, c.above, c.below = w.shown[s], c.error + shift, c.above + shift, c.below + shift
         c.earlier += shift
-        straighten(w, s, c)
 
 
 @portable

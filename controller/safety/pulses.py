@@ -147,16 +147,13 @@ def _plan(g: Guard, w: Witness) -> None:
     a, effort, length = g.actuators[test.actuator], w.efforts[test.actuator], 2 * test.half
     if test.turns % 2:
         drive, c = effort.total / length - a.safe, w.checks[test.sensor]
-        least = w.pulses[test.sensor * len(g.actuators) + test.actuator].size
+        enough = 0.0 if test.cornered else w.pulses[test.sensor * len(g.actuators) + test.actuator].size / 2
         if a.low < a.safe < a.high and not g.status[0].manual:  # it can always push away from the estimate's side
             test.way = test.way or g.effects[test.sensor, test.actuator] * (1.0 if c.error > 0 else -1.0)
-            effort.total = clip(effort.total, a.least * length, a.most * length)  # a limit may have cut the drive since
-        elif g.status[0].manual or abs(drive) > (0.0 if test.cornered else least / 2):
+        elif g.status[0].manual or abs(drive) > enough:
             test.way, test.kicks = -1.0 if drive > 0 else 1.0, False
         else:
             test.way, test.kicks = 1.0 if a.high > a.safe else -1.0, True
-        if c.pace:  # for the quick test a single cut must show, with no others to average it with
-            test.size = clip(test.size, 2 * least, a.high - a.low)
     else:
         test.moved = test.way * (effort.total - effort.owed) > -test.size * length / 2
         test.cornered = test.cornered or (test.kicks and not test.moved)

@@ -51,9 +51,9 @@ class Check(NamedTuple):
     yy: float = 0.0
     x_turn: float = 0.0  # and of each with its own a pulse earlier, which is negative if it has turned round
     y_turn: float = 0.0
-    flattened: bool = False  # the reading has stopped bending away from the estimate of its own accord
+    flattened: bool = False  # the disputed reading has stopped bending away from the estimate of its own accord
     load: float = 0.0  # as the estimator had it then
-    followed: bool = False  # it has bent away again, with a cut in the drive
+    followed: bool = False  # it is bending away again, with a cut in the drive
 
 
 class Pulse(NamedTuple):

@@ -22,6 +22,7 @@ class Block:
 
     gain: float = 2.0  # kelvin per percent
     air: float = 21.0
+    rate: float = ELEMENT
     leak: float = 1.0  # with none, it integrates, like a tank
     load: float = 0.0
     floor: float = -np.inf
@@ -42,7 +43,7 @@ class Block:
         for _ in range(round(dt / 5)):
             self.true += BODY * (self.element + self.load - self.leak * (self.true - self.air))
             self.true = max(self.true, self.floor)
-            self.element += ELEMENT * (self.gain * (outputs["Q1"] - outputs.get("cool", 0) / 4) - self.element)
+            self.element += self.rate * (self.gain * (outputs["Q1"] - outputs.get("cool", 0) / 4) - self.element)
             self.contact = max(0.0, self.contact - self.slipping)
             touched = self.air + self.contact * (self.true - self.air)
             self.probe = self.probe + self.cooling * (self.air - self.probe) if self.fault == "off" else touched

@@ -8,8 +8,13 @@ def pumped_both_ways():
     return started(Bench(Block(gain=0.5, leak=0.0), block_rig(**TWO_WAY), gain=0.5, leak=0.0))
 
 
-def draining():
-    return started(Bench(Block(gain=1.0, leak=0.0, load=-30.0, floor=15.0), gain=1.0, leak=0.0, load=-30.0))
+def draining(rate=0.25):
+    tank = {"gain": 1.0, "leak": 0.0, "load": -30.0}
+    return started(Bench(Block(floor=15.0, rate=rate, **tank), element=rate, **tank))
+
+
+def draining_with_a_slow_pump():
+    return draining(0.12)
 
 
 def started(bench):
@@ -34,16 +39,16 @@ def test_a_tank_does_not_run_dry_while_its_sensor_is_tested(load):
     assert bench.block.coldest > 20
 
 
-@pytest.mark.parametrize("tank", [pumped_both_ways, draining])
-@pytest.mark.parametrize("cooling", [0.6, 0.2, 0.02, 0.005])
+@pytest.mark.parametrize("tank", [pumped_both_ways, draining, draining_with_a_slow_pump])
+@pytest.mark.parametrize("cooling", [0.6, 0.2, 0.05, 0.02, 0.005])
 def test_the_fall_of_a_probe_is_not_taken_for_a_cut(tank, cooling):
-    for moment in range(0, 60, 3):
+    for moment in range(0, 60, 2):
         bench = tank()
         bench.block.load -= 10
         bench.run(moment)
         bench.block.fault, bench.block.cooling = "off", cooling
         assert bench.run(1500)
-        assert bench.block.hottest < 70
+        assert bench.block.hottest < 64  # the estimate stops at 62, two thirds of the way from the target
 
 
 def test_a_strong_slow_heater_waits_for_the_pulses_that_can_tell_a_slipping_probe():
