@@ -108,4 +108,5 @@ class Trials:
         output = self._dice.uniform(*actuator.range) if actuator.range else self._dice.choice(actuator.levels)
         # On the way to the band a trial is a pause, without which a first twin could not tell drive from drift.
         periods = max(min(self.hold(0.5, 2.0), LONGEST // 2), drive.hold)
-        return Trial(j, output if inside or guided else drive.safe, periods, False, inside, self._band.stalled)
+        stalled = self._band.stalled and len(self._actuators) > 1  # one alone has no other to be told from
+        return Trial(j, output if inside or guided else drive.safe, periods, False, inside, stalled)

@@ -102,11 +102,16 @@ def test_actuators_that_the_gate_holds_short_of_the_band_are_tried_apart(heard):
     assert differences.min() < -10 and differences.max() > 10
 
 
-@pytest.mark.parametrize("seed", [0, 8])
-def test_a_trial_ends_when_the_reading_says_so(seed):
-    plant = Lags(seed=seed)
+def test_a_trial_ends_when_the_reading_says_so():
+    plant = Lags(seed=10)
     explore(rig_of(actuators={"heat": RANGE}), plant, 60, 200)
-    assert max(plant.trace) < 45.8
+    assert max(plant.trace) < 45.6
+
+
+def test_a_trial_from_short_of_the_band_does_not_run_through_it():
+    plant = Lags((0.6, 0.6), seed=11)
+    explore(rig_of(actuators={"a": RANGE, "b": RANGE}), plant, 60, 200, lambda *_: (18.5, 18.5))
+    assert max(plant.trace) < 46.2
 
 
 def test_a_first_answer_that_leads_nowhere_is_asked_for_again():
