@@ -194,7 +194,7 @@ def _judge(g: Guard, w: Witness) -> None:
         elif frozen and test.undecided >= ROUNDS:  # the limits leave no room for pulses that would settle it
             test.failures = ROUNDS
         else:
-            test.undecided = min(test.undecided + 1, ROUNDS)
+            test.undecided, test.cornered = min(test.undecided + 1, ROUNDS), False  # there may be room by now
         longest = 4 * w.pulses[test.sensor * len(g.actuators) + test.actuator].half
         test.half, test.clock = min(2 * test.half, longest, LONGEST_HALF), -1
         if test.failures >= ROUNDS:

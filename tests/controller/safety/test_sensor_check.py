@@ -129,6 +129,17 @@ def test_a_frozen_reading_trips_in_the_end_even_if_a_limit_bars_the_pulses():
     assert "does not answer" in bench.run(600)
 
 
+def test_pulses_that_were_once_barred_are_tried_again():
+    bench = Bench(Block(), block_rig(actuators__Q1={"range": [0, 100], "safe": 0}), rows=50)
+    bench.wish = (0.5,)
+    assert bench.run(300) is None
+    bench.block.fault = "frozen"
+    while bench.gate._witness.test["sensor"] < 0:
+        bench.run(1)
+    bench.gate._witness.test["cornered"] = True  # as if first contact had held the drive back
+    assert "does not answer" in bench.run(1000)
+
+
 def test_with_no_limit_to_keep_a_weak_answer_will_do():
     bench = settled(rig=block_rig(sensors__T1__limit=None), gain=2.8)
     bench.block.leak = 3.0
