@@ -89,3 +89,8 @@ class Twin:
             "terms": tuple((name, text) for name, text in data["terms"]),
         }
         return cls(**{**data, **parts})
+
+
+def blank_twin(sensors: tuple[str, ...], actuators: tuple[str, ...]) -> Twin:
+    """One that models nothing, with which to compile kernels before there is a real one."""
+    return Twin("none", sensors, actuators, (State("_x", "0", "0", 1.0, 1.0, 0.0),), {})

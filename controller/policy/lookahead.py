@@ -9,7 +9,7 @@ import numpy as np
 from qloop.controller.kernels.jit import bound
 from qloop.controller.kernels.native import run
 from qloop.controller.model.estimator import make_estimator
-from qloop.controller.model.twin import State, Twin
+from qloop.controller.model.twin import blank_twin
 from qloop.controller.policy.agent import Agent
 from qloop.controller.policy.decide import Choice, decide, observe
 from qloop.controller.policy.greedy import Greedy
@@ -166,7 +166,7 @@ def agent_of(rig: Rig, function: QFunction) -> Greedy | Lookahead:
 def warm_up(rig: Rig) -> None:
     """Load the kernels of a policy that is yet to come, so that doing so will not delay a tick."""
     zeros, ones = (0.0,) * len(rig.sensors), (1.0,) * len(rig.actuators)
-    twin = Twin("none", tuple(rig.sensors), tuple(rig.actuators), (State("_x", "0", "0", 1.0, 1.0, 0.0),), {})
+    twin = blank_twin(tuple(rig.sensors), tuple(rig.actuators))
     setpoints = (0.0,) * len(rig.setpoints)
     regulator = Regulator("0", 1.0, (1,), (0.0, *zeros, *ones), setpoints, zeros, ones, ones, zeros)
     value = ValueTable((), np.zeros(1, np.float32), "0", 1, 1.0, 0.0) if rig.period < QUICK else None

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from qloop.controller.learning.learner import Learner
 from qloop.controller.learning.twin.planner import Planner
-from qloop.controller.model.twin import Twin
+from qloop.controller.model.twin import Twin, blank_twin
+from qloop.controller.rig.periods import QUICK
 from qloop.controller.safety import tick
 from qloop.controller.safety.first_contact import FirstContact
 from qloop.controller.safety.gate import Gate
@@ -74,6 +75,10 @@ class TwinKeeper:
             self._realtime = False  # nothing is being driven yet
             self._offer(self._learned)
         self._realtime = realtime
+        if realtime and self._rig.period < QUICK:  # compiling beside the loop would stall it for whole ticks
+            blank = Testimony(self._rig, blank_twin(tuple(self._rig.sensors), tuple(self._rig.actuators)))
+            blank.catch_up(*self._log(0))
+            self._gate.prepare(blank)
         if realtime and self._fits:
             self._planner.leave_the_tick()
 

@@ -2,7 +2,7 @@
 
 import importlib
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from qloop.controller.learning.learner import Learner
 from qloop.controller.learning.twin.correction import Correction
 from qloop.controller.learning.twin.history import History
 from qloop.controller.learning.twin.mechanics.explore import MechanismExplorer
+from qloop.controller.learning.twin.planned import Plan
 from qloop.controller.learning.twin.planner import Planner, Swap
 from qloop.controller.model.twin import Twin
 from qloop.controller.policy.greedy import Greedy
@@ -21,9 +22,6 @@ from qloop.controller.rig.schema import Rig
 from qloop.controller.rig.setpoints import Outlook
 from qloop.controller.store.arrays import Arrays, from_text, nest, to_text, unnest
 from qloop.controller.store.rows import FIRST, HEAD, Floats, Log, Step
-
-if TYPE_CHECKING:
-    from qloop.controller.learning.twin.plan import Plan
 
 WINDOW = 4000  # rows that a twin is fitted to, which bounds the time that it takes
 WARM_ROWS = 300  # that a new policy's estimator is run over before it takes control
@@ -114,7 +112,7 @@ class TwinLearner(Learner):
         in_force = self._agent.function if self._agent else None
         course = self._course(log)
 
-        def finish(plan: "Plan") -> Swap:
+        def finish(plan: Plan) -> Swap:
             agent = agent_of(self.rig, plan.function) if plan.function else None
             if agent:
                 agent.follow(log[-WARM_ROWS - 1 :], skip=int(len(log) > WARM_ROWS))
@@ -175,7 +173,7 @@ class TwinLearner(Learner):
         middles = [[sum(self.rig.ends(name)) / 2 for name in self.rig.setpoints]]
         return log.setpoints[-1:] if len(log) else np.array(middles)
 
-    def _take(self, plan: "Plan", agent: Greedy | Lookahead | None, rows: int) -> None:
+    def _take(self, plan: Plan, agent: Greedy | Lookahead | None, rows: int) -> None:
         """Take up a plan made from the first `rows` rows, and its policy if that is new."""
         if plan.drifted:
             self.announce("drift", "the device has changed; older transitions count for less")
@@ -199,7 +197,7 @@ def _warm_planning() -> None:
     importlib.import_module("qloop.controller.learning.twin.plan")
 
 
-def _plan(log: Log, course: Floats, twin: Twin | None, in_force: QFunction | None, prior: Twin | None) -> "Plan":
+def _plan(log: Log, course: Floats, twin: Twin | None, in_force: QFunction | None, prior: Twin | None) -> Plan:
     """Planning needs scipy, which only the process that plans has to import."""
     from qloop.controller.learning.twin.plan import plan
 

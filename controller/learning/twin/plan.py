@@ -1,7 +1,6 @@
 """One round of planning: find the twin, work out Q on it, and keep the policy in force unless that is beaten."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from qloop.controller.learning.twin.mechanics.joints import too_many_joints
 from qloop.controller.learning.twin.mechanics.journey import Journeys, Played
 from qloop.controller.learning.twin.mechanics.reach import with_table
 from qloop.controller.learning.twin.mechanics.task import with_task
+from qloop.controller.learning.twin.planned import Plan
 from qloop.controller.learning.twin.regulator import design
 from qloop.controller.learning.twin.rehearsal import Outcome, Rehearsal
 from qloop.controller.model.estimator import make_estimator, start
@@ -26,16 +26,6 @@ RECENT = 500  # rows, which is enough for the estimate to forget how it began
 WORSE = 1.1  # times the cost of the policy in force, in rehearsal: beyond what noise explains
 RELAY_SECONDS = 60  # between switches: a relay has no other way to hold a target, and at this pace lasts for years
 CHATTER = 0.25  # of an output's range, moved in the average period
-
-
-@dataclass(frozen=True, eq=False)
-class Plan:
-    """Plain data, swapped in whole."""
-
-    twin: Twin | None
-    function: QFunction | None  # None leaves the policy as it is
-    facts: dict[str, Any]  # for `status`. "notes" are on the twin, and "verdict", if there, on the policy
-    drifted: bool = False
 
 
 def plan(log: Log, course: Floats, incumbent: Twin | None, in_force: QFunction | None, prior: Twin | None) -> Plan:
