@@ -13,7 +13,7 @@ from qloop.controller.learning.twin.planner import Planner
 from qloop.controller.model.twin import Twin, blank_twin
 from qloop.controller.rig.periods import QUICK
 from qloop.controller.safety import tick
-from qloop.controller.safety.first_contact import FirstContact
+from qloop.controller.safety.first_contact import STILL, VISIBLE, FirstContact
 from qloop.controller.safety.gate import Gate
 from qloop.controller.safety.recall import TELEPORTED, Testimony
 from qloop.controller.safety.witness import YOUNG, is_young, watched_sensors
@@ -92,7 +92,9 @@ class TwinKeeper:
             return
         if self.twin and self._probation:
             self._probation -= 1
-            if not self._probation:
+            if not self._probation and self._gate.contact and _movement(self.twin, self._log()[0]) <= 0:
+                self._probation = YOUNG
+            elif not self._probation:
                 self._gate.end_contact()
         if self._busy:
             self._collect()
@@ -150,12 +152,13 @@ class TwinKeeper:
         self._gate.prepare(testimony)
         if (self._gate.guard.sensors["watched"] & ~testimony.watched).any():  # it would leave a sensor unchecked
             return self._rest
+        proved = not is_young(twin) and _movement(twin, log) > STILL
 
         def swap() -> None:
             testimony.catch_up(*self._log(self._count - count))
             self._gate.trust(testimony)
             self.twin, self._busy = twin, False
-            if not is_young(twin):
+            if proved:
                 self._gate.end_contact()
             if self._run:
                 self._run.put(witness=twin.to_data())
@@ -203,3 +206,17 @@ class TwinKeeper:
                 gate.contact.restart()
             if not false and gate.contact.inspect(values[:sensors], tuple(values[-len(self._rig.actuators) :])):
                 gate.contact = FirstContact(self._rig)  # it tripped there, and the trip has been cleared
+
+
+def _movement(twin: Twin, log: Log) -> float:
+    """The least that a modelled sensor with a limit has moved beyond its noise, as a share of its range.
+
+    However many the rows, a twin of readings that have hardly moved may be ten times too weak.
+    """
+    believed, sensors = ~log.marked(FALSE_READING), log.rig.sensors
+    shares = (
+        (np.ptp(log.column(name)[believed]) - VISIBLE * it.noise) / sensors[name].span
+        for name, it in twin.readings.items()
+        if sensors[name].limit and believed.any()
+    )
+    return float(min(shares, default=1.0))

@@ -5,20 +5,25 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
-from support.faulty import Block, block_rig
+from support.faulty import Block, block_rig, block_twin
 
 from qloop import load_policy
+from qloop.controller.rig.actions import Actions
 from qloop.controller.runtime.gym_env import RigEnv
+from qloop.controller.runtime.keeper import TwinKeeper
 from qloop.controller.runtime.run import run
 from qloop.controller.runtime.session import Session
+from qloop.controller.safety.gate import Gate
 from qloop.controller.service.agent import ModeAgent
 from qloop.controller.store.reader import RunReader
-from qloop.controller.store.rows import DOUBTED
+from qloop.controller.store.recorder import Recorder
+from qloop.controller.store.rows import DOUBTED, LINKED
 from qloop.controller.store.writer import RunWriter
 from qloop.drivers.errors import SafetyTrip
 from qloop.sim.device import SimDevice
@@ -186,3 +191,17 @@ def test_the_limit_holds_through_modes_pauses_restarts_reconnections_and_cleared
     run_state_machine_as_test(
         Service, settings=settings(max_examples=12, phases=[Phase.generate], stateful_step_count=40, **options)
     )
+
+
+@pytest.mark.parametrize(
+    ("rows", "swing", "lasts"), [(1000, 5.0, 1), (1000, 1.0, 201), (100, 1.0, 201), (100, 0.1, None), (1000, 0.1, None)]
+)
+def test_first_contact_outlasts_a_twin_of_readings_that_have_hardly_moved(rows, swing, lasts):
+    gate, store, learner = Gate(RIG, Actions(RIG)), Recorder(RIG), SimpleNamespace(twin=None)
+    keeper, guarded = TwinKeeper(gate, learner, store), []
+    gate.ration()
+    for t in range(500):
+        learner.twin = learner.twin or (block_twin(RIG, rows=rows) if t == 10 else None)
+        keeper.take(store.pack(5.0 * t, LINKED, 0, 0.0, 21 + swing * (t % 2), 45.0, 0.0), 1)
+        guarded.append(bool(gate.contact))
+    assert sum(guarded[9:]) == (lasts or 491)
