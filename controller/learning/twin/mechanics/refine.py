@@ -94,7 +94,7 @@ class _Run:
 
         def errors(values: Floats) -> Floats:
             live[: len(names)] = values * units
-            return np.ravel(self.innovations()[:, :-1] / typical)
+            return np.ravel(self.innovations()[:, :-1] / typical).clip(-1e100, 1e100)  # so that its square is a number
 
         fit = least_squares(
             errors, first / units, bounds=(low, high), loss="soft_l1", f_scale=2, ftol=3e-3, max_nfev=ROUNDS

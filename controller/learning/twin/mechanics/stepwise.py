@@ -31,7 +31,8 @@ def select(columns: Floats, target: Floats, prices: Floats, evidence: float) -> 
         chosen, weights = _search(gram / sizes / sizes[:, None], prices / evidence)
         weights = weights * sizes[-1] / sizes[chosen]
         errors = np.abs(target - columns[:, chosen] @ weights)
-        trust = 1 / (1 + (errors / (OUTLIER * np.median(errors) + 1e-300)) ** 2)
+        usual = OUTLIER * np.median(errors) + 1e-300
+        trust = (usual / np.hypot(usual, errors)) ** 2
     error = float(errors.mean() + np.sqrt(EXACT) * np.abs(target).mean() + 1e-300)
     return Sparse(chosen, weights, float(2 * evidence * np.log(error) + prices[chosen].sum()), error)
 
