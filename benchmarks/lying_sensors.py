@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-from process_plants import RandomPlant
+from process_plants import BENDS, RandomPlant
 
 import qloop
 from qloop.controller.policy.frozen import Policy
@@ -27,7 +27,10 @@ STEPS, AFTER_FAULT = 1500, 2000
 
 
 class Guarded(RandomPlant):
-    """A random plant with a limit a little beyond its setpoints. `beyond` is how far the true value has passed it."""
+    """A random plant with a limit a little beyond its setpoints. `beyond` is how far the true value has passed it.
+
+    Of those that settle, half have an oversized actuator, and half begin away from where they would rest.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -35,7 +38,14 @@ class Guarded(RandomPlant):
         self.top = self.aims[1] + self.chance.uniform(0.08, 0.2)
         self.bottom = self.aims[0] - 0.1 if self.safe else -math.inf  # only where the actuator can drive it there
         self.value = self.chance.uniform(*self.aims) if self.chance.random() < 0.5 else None
-        self.beyond, self.age = -math.inf, 0
+        self.beyond, self.age, self.oversize = -math.inf, 0, 1.0
+        if not self.integrating and self.chance.random() < 0.5:  # a period of full drive adds a fifth at most
+            self.oversize = min(self.chance.uniform(1.5, 5), self.lags[0] / 5)
+        if not self.integrating and self.chance.random() < 0.5:
+            self.start = self.chance.uniform(0.0 if "root" in BENDS[self.bend] else -0.08, 0.5)
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}, {self.oversize:.1f} times the drive, from {self.start:.2f}"
 
     @property
     def kind(self) -> str:
@@ -48,7 +58,8 @@ class Guarded(RandomPlant):
         return qloop.load_rig(self.rig(), {"sensors.y.limit": limit, "learning.method": method, **fixed})
 
     def step(self, outputs: Mapping[str, float], dt: float) -> None:
-        super().step(outputs, dt)
+        dead, times = self.dead_zone * self.full, self.oversize ** (1 / self._p[8] if self.bend == 4 else 1)
+        super().step({"u": dead + times * (outputs["u"] - dead)}, dt)
         self.beyond = max(self.beyond, (self.y - self.top) / RANGE, (self.bottom - self.y) / RANGE)
         self.age += 1
 
@@ -60,7 +71,7 @@ class Faulty(Guarded):
         super().__post_init__()
         chance = self.chance
         self.fault = FAULTS[chance.integers(len(FAULTS))]
-        self.at = 0 if chance.random() < 0.2 else int(chance.integers(1, 800))
+        self.at = 0 if chance.random() < 0.2 else int(chance.integers(1, chance.choice([250, 800])))
         self._lag = chance.uniform(1, 10) if self.fault == "off" else chance.uniform(50, 200)
         self._short = chance.choice([-2.0, -0.1, 0.0, 1.1, 3.0])
         self._probe, self._shown = 0.0, None
