@@ -74,6 +74,13 @@ def make_estimator(rig: Rig, twin: Twin) -> Estimator:
     )
 
 
+def in_mid_range(rig: Rig, twin: Twin) -> Estimator:
+    """One that has begun in the middle of every sensor's range, for want of readings."""
+    estimator = make_estimator(rig, twin)
+    start(estimator, np.array([sum(sensor.ends) / 2 for sensor in rig.sensors.values()]))
+    return estimator
+
+
 @portable
 def start(e: Estimator, readings: Floats) -> None:
     """Begin from these readings, on a device whose outputs have been safe."""
@@ -147,7 +154,9 @@ def correct(e: Estimator, readings: Floats) -> float:
         e.bias[s] += FADE * (min(max(innovation / math.sqrt(variance), -WILD), WILD) - e.bias[s])
         if e.load[s] >= 0 and abs(e.bias[s]) > ALARM:
             i = int(e.load[s])
-            covariance[i, i] += (abs(e.bias[s]) - ALARM) * (STEP * innovation) * (STEP * innovation)
+            # With no bound, the doubt could feed on itself and chase an inverse response off to infinity.
+            doubt = min(STEP * abs(innovation), e.nudge[i] / NUDGE)
+            covariance[i, i] += (abs(e.bias[s]) - ALARM) * doubt * doubt
     return misfit
 
 

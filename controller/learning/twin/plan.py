@@ -12,7 +12,7 @@ from qloop.controller.learning.twin.mechanics.task import with_task
 from qloop.controller.learning.twin.planned import Plan
 from qloop.controller.learning.twin.regulator import design
 from qloop.controller.learning.twin.rehearsal import Outcome, Rehearsal
-from qloop.controller.model.estimator import make_estimator, start
+from qloop.controller.model.estimator import in_mid_range, make_estimator
 from qloop.controller.model.prediction import track
 from qloop.controller.model.record import Record
 from qloop.controller.model.twin import Twin
@@ -62,11 +62,9 @@ def plan(log: Log, course: Floats, incumbent: Twin | None, in_force: QFunction |
 
 def _latest_point(log: Log, twin: Twin) -> Floats:
     """The estimate at the end of the log; or, if that is empty, in the middle of every sensor's range."""
-    estimator = make_estimator(log.rig, twin)
     if len(log):
-        return np.asarray(track(estimator, Record.of(log[-RECENT:])).points[-1])
-    start(estimator, np.array([sum(sensor.ends) / 2 for sensor in log.rig.sensors.values()]))
-    return estimator.point
+        return np.asarray(track(make_estimator(log.rig, twin), Record.of(log[-RECENT:])).points[-1])
+    return in_mid_range(log.rig, twin).point
 
 
 def _verdict(rig: Rig, twin: Twin, outcome: Outcome | Played, idle: Outcome | Played) -> list[str]:

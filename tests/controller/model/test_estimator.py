@@ -46,3 +46,18 @@ def test_a_load_that_has_been_steady_is_followed_soon_after_it_steps(load, found
         correct(estimator, np.array([true + rng.normal(0, 0.05) + 2 * (t == 490)]))
         assert t != 499 or abs(estimator.point[1]) < 0.002  # a spike is no step
     assert (estimator.point[1] == pytest.approx(-0.2, rel=0.2)) == found
+
+
+def test_it_does_not_chase_an_inverse_response_to_infinity_when_the_probe_falls():
+    states = (
+        State("_body", "T1", "_body + _load - 0.017 * (_body - 20)", 45, 15, 0.011),
+        State("_lag", "T1", "_lag + 0.018 * (_body - _lag)", 45, 1, 0),
+        State("_load", "0", "_load", 0.8, 0.02, 3e-5, load=True),
+    )
+    twin = Twin("lags", ("T1",), ("Q1",), states, {"T1": Reading("_lag - 0.28 * (_body - _lag)", 0.1, load="_load")})
+    estimator = make_estimator(heater(), twin)
+    start(estimator, np.array([43.0]))
+    for t in range(900):
+        predict(estimator, np.zeros(1))
+        correct(estimator, np.array([20 + 23 * 0.6 ** max(t - 300, 0)]))
+    assert estimator.point[:2] == pytest.approx([20, 20], abs=1)
