@@ -26,6 +26,16 @@ def watch_bends(w: Witness, s: int, c: Record) -> None:
 
 
 @portable
+def drop_load(w: Witness, s: int, sign: float) -> None:
+    """Take a load of that sign out of the estimate, or it would use up the room that a push and its cut need.
+
+    Nothing is lost. If the reading lies and the load is still there, no safe output would hold the device either.
+    """
+    if w.estimator.load[s] >= 0 and sign * w.point[int(w.estimator.load[s])] > 0:
+        w.point[int(w.estimator.load[s])] = 0.0
+
+
+@portable
 def forget_the_cut(w: Witness, s: int) -> None:
     """Only the load from before the cut is proved, since the probe may have failed just then."""
     if w.estimator.load[s] >= 0:

@@ -5,7 +5,7 @@ import math
 from qloop.controller.kernels.jit import portable
 from qloop.controller.kernels.native import run
 from qloop.controller.model.estimator import NUDGE, around, correct, predict, start
-from qloop.controller.safety.bends import start_straight, watch_bends
+from qloop.controller.safety.bends import drop_load, start_straight, watch_bends
 from qloop.controller.safety.guard import NEAR_LIMIT, Guard, Record, confine
 from qloop.controller.safety.witness import DISPUTED, FAILED, NOISE, STILL, TRUSTED, Witness
 from qloop.controller.store.rows import Floats
@@ -112,7 +112,7 @@ def compare(g: Guard, w: Witness, s: int) -> None:
     step = around(sensor.last - c.estimate - c.error, w.estimator.turn[s])
     c.jitter += (abs(step - c.step) / 2 - c.jitter) / 8  # white noise has second differences of about twice its size
     c.error, c.step = around(sensor.last - c.estimate, w.estimator.turn[s]), step
-    c.earlier += (c.error - c.earlier) / c.lasts
+    c.earlier, c.hides = c.earlier + (c.error - c.earlier) / c.lasts, False
     c.above, c.below = max(c.above, c.error - noise), min(c.below, c.error + noise)
     _listen(g, c, sensor.last, sensor.span)
     if c.pace:
@@ -154,6 +154,10 @@ def keep_ahead(g: Guard, w: Witness, b: int) -> None:
     growth = max(limit.sign * (c.earlier - c.error) - noise, 0.0)  # that is to be expected during a test
     if c.standing < DISPUTED and hidden > noise and hidden + growth > (TEST_AT if fits else ROOM / 2) * room:
         c.standing = DISPUTED
+    if limit.sign * c.error < 0:
+        c.hides = True
+        if c.adrift and c.standing == DISPUTED:
+            drop_load(w, limit.sensor, limit.sign)
     if fits:
         return
     share, step = 0.0, 0.5

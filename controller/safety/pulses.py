@@ -13,7 +13,7 @@ from qloop.controller.kernels.jit import portable
 from qloop.controller.safety.bends import forget_the_cut
 from qloop.controller.safety.estimate import acquit, reconsider, set_right
 from qloop.controller.safety.guard import TESTING, UNANSWERED, Guard, Record, clip, make_safe
-from qloop.controller.safety.witness import CONTRAST, DISPUTED, FAILED, ROUNDING, TRUSTED, WEAKEST, Witness
+from qloop.controller.safety.witness import CONTRAST, DISPUTED, FAILED, FAINTEST, ROUNDING, TRUSTED, WEAKEST, Witness
 
 DECIDES = 3  # more answers than misses pass a sensor, and as many more misses fail it in that round
 # An answer is full at this share of the twin's. One that is less may be a probe's that is working loose. It is asked
@@ -67,7 +67,7 @@ def _begin(g: Guard, w: Witness) -> None:
         if pulse.half and (a.output != a.safe or not g.status[0].manual):
             # With nothing in use, the strongest; after an undecided round, another if there is one.
             merit = (w.efforts[j].usual + 0.01 * (a.high - a.low)) / (pulse.size * pulse.half)
-            merit *= 1e-6 if j == test.actuator and test.turns >= LONGEST_ROUND else 1.0
+            merit *= 1e-6 if j == test.actuator and test.undecided and not test.failures else 1.0
             if merit > best:
                 best, chosen = merit, j
     if chosen < 0:
@@ -175,8 +175,8 @@ def _judge(g: Guard, w: Witness) -> None:
         reconsider(w)
         if not (test.kicks and c.yy > _least(c.noise, test.half)):  # never drive harder a device that plainly moves
             test.size = min(2 * test.size, a.high - a.low)
-    # One answer alone is too noisy to give the strength, which matters only if there is a limit to keep.
-    if c.score > score and len(g.limits) > 0:
+    # One answer alone is too noisy to give the strength, which matters only if the reading hides something.
+    if c.score > score and c.hides:
         test.asked, test.given = test.asked + c.xx, test.given + c.yy
     strength = math.sqrt(test.given / test.asked) if test.asked > 0 else FULL
     if c.score >= DECIDES and (strength >= FULL or test.failures + test.undecided > 0):
@@ -218,11 +218,15 @@ def _answer(c: Record, test: Record) -> int:
         return 1  # it is livelier than its twin, so whichever way it goes, the twin is at fault
     if not c.x_turn < 0:
         return 0
-    if c.yy < max(test.weakest**2 * c.xx, clear / 4):
-        return -1 if test.weakest**2 * c.xx > _least(c.noise, test.half) / 4 else 0
+    # A device that is not linear answers unlike its twin when a load has parted them. It matters only to a limit.
+    weakest = WEAKEST if c.hides and not test.unsure else FAINTEST
+    if c.yy < max(weakest**2 * c.xx, clear / 4):
+        # Doubt of the twin excuses silence for one round. With longer pulses still unheard, it would be a stalemate.
+        weakest = FAINTEST if test.unsure and not test.undecided else WEAKEST
+        return -1 if weakest**2 * c.xx > _least(c.noise, test.half) / 4 else 0
     if not c.y_turn < 0:  # it moves, and something else is moving it
         return 0
-    return 1 if c.xy > 0 else -1
+    return 1 if c.xy > 0 or test.unsure else -1
 
 
 @portable

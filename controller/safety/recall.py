@@ -24,7 +24,8 @@ class Testimony:
 
     def __init__(self, rig: Rig, twin: Twin) -> None:
         self.twin = twin
-        self.witness, self.effects = make_witness(rig, twin)
+        self.witness, self.peaks = make_witness(rig, twin)
+        self.effects = np.sign(self.peaks)
         watched = watched_sensors(rig)
         self.watched = np.array([name in watched for name in rig.sensors]) & self.effects.any(axis=1)
         self._guard = make_guard(rig, exact=True)  # which rows to believe was settled when they were recorded
@@ -37,10 +38,12 @@ class Testimony:
         If none has lately, the first half of the trusted rows serves to find the load.
         """
         flagged, doubted = log.marked(DOUBTED), log.doubted
-        passes = np.flatnonzero(flagged[:-1] & ~flagged[1:] & ~doubted[:-1]) + 1
-        trusted = int(np.flatnonzero(~doubted).max(initial=0))
+        # A weak answer ends a test and clears nothing, so the next begins at once.
+        clear = ~flagged & ~np.append(flagged[1:], False)
+        passes = np.flatnonzero(flagged[:-1] & clear[1:] & ~doubted[:-1]) + 1
+        trusted = int(np.flatnonzero(clear & ~doubted).max(initial=0))
         confirmed = max(trusted // 2, int(passes.max(initial=0)))
-        began = int(np.flatnonzero(~flagged[:confirmed]).max(initial=-1))
+        began = int(np.flatnonzero(clear[:confirmed]).max(initial=-1))
         self.catch_up(log, periods, began if confirmed in passes else -1, confirmed)
         if flagged[-1:].any():
             self.witness.checks["standing"][self.watched] = DISPUTED

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from qloop.controller.kernels.jit import kernel
 from qloop.controller.kernels.native import run
-from qloop.controller.model.estimator import Estimator, make_estimator, start
+from qloop.controller.model.bank import Drive
+from qloop.controller.model.estimator import Estimator, in_mid_range
 from qloop.controller.model.twin import Twin
 from qloop.controller.rig.schema import Rig
 from qloop.controller.safety.guard import records
@@ -16,8 +17,6 @@ from qloop.controller.safety.witness import (
     CONTRAST,
     NOISE,
     ROUNDING,
-    WEAKEST,
-    WEAKEST_YOUNG,
     YOUNG,
     Check,
     Effort,
@@ -40,8 +39,8 @@ INTEGRATES = 6.0
 
 
 def make_witness(rig: Rig, twin: Twin) -> tuple[Witness, Floats]:
-    """Also the `effects` of a guard."""
-    estimator = make_estimator(rig, twin)
+    """Also, by sensor and actuator, how far a period of full drive moves the reading, or 0 if not clearly."""
+    estimator = in_mid_range(rig, twin)
     responses = _pulse_responses(rig, estimator)
     turns = estimator.turn.any() or any(state.turn for state in twin.states)
     # With no limit for an estimate to keep, a rough one is not worth pulses that may upset a mechanism.
@@ -49,7 +48,9 @@ def make_witness(rig: Rig, twin: Twin) -> tuple[Witness, Floats]:
     free = not (turns or pointless) and all(map(_settles, responses.reshape(-1, SURVEYED)))
     if not free:  # only its first move says anything about a device that may be anywhere a little later
         responses[:, :, 8:] = 0.0
-    young, quick = is_young(twin), free & _cannot_wait(rig, estimator)
+    young = is_young(twin)
+    unsure = young or twin.facts.get("stirred", YOUNG) < YOUNG
+    quick, adrift = _cannot_wait(rig, estimator) if free else np.zeros((2, len(rig.sensors)), bool)
     checks, pulses, effects = [], [], np.zeros((len(rig.sensors), len(rig.actuators)))
     for s, (name, sensor) in enumerate(rig.sensors.items()):
         noise, horizon = max(estimator.noise[s], FINEST * sensor.span), 0
@@ -67,9 +68,8 @@ def make_witness(rig: Rig, twin: Twin) -> tuple[Witness, Floats]:
         lasts, pace = USUAL_TEST * 2 * half + twin.delay, 2 / (2 + half)  # so a bend is at its height after `half`
         reach = math.inf if young else np.abs(responses[s].sum(axis=1)).sum()
         matters = max(min(OF_RANGE * sensor.span, OF_REACH * reach), NOISE * noise) + NOISE * noise
-        checks.append(Check(noise, matters, lasts, horizon, pace * quick[s], _least_bend(pace)))
+        checks.append(Check(noise, matters, lasts, horizon, pace * quick[s], _least_bend(pace), adrift[s]))
     p, m = effects.shape
-    unsure = young or twin.facts.get("stirred", YOUNG) < YOUNG
     witness = Witness(
         estimator,
         np.zeros(len(twin.point)),
@@ -79,16 +79,16 @@ def make_witness(rig: Rig, twin: Twin) -> tuple[Witness, Floats]:
         records(Check, checks),
         records(Pulse, pulses),
         records(Effort, [Effort()] * m),
-        records(Test, [Test(free, WEAKEST_YOUNG if unsure else WEAKEST)]),
+        records(Test, [Test(free, unsure)]),
         np.zeros((4 * p, 4)),
         np.zeros((2 * p, 3)),
     )
-    return witness, effects
+    shares = [Drive(it, rig.period).reach / (np.ptp(it.levels) or 1.0) for it in rig.actuators.values()]
+    return witness, effects * np.nan_to_num(np.abs(responses)).max(axis=2) * shares
 
 
 def _pulse_responses(rig: Rig, estimator: Estimator) -> Floats:
     """By sensor, actuator and period: what one period at the highest output adds, against one at the lowest."""
-    start(estimator, np.array([sum(sensor.ends) / 2 for sensor in rig.sensors.values()]))
     ends = np.array([rig.ends(name) for name in rig.actuators])
     middle = ends.mean(axis=1)
     runs = np.empty((2, len(ends), SURVEYED, len(rig.sensors)))
@@ -100,8 +100,10 @@ def _pulse_responses(rig: Rig, estimator: Estimator) -> Floats:
 
 
 def _cannot_wait(rig: Rig, estimator: Estimator) -> NDArray[np.bool_]:
-    """By sensor: whether it integrates, and with drive withheld may reach the opposite limit or else run dry."""
-    start(estimator, np.array([sum(sensor.ends) / 2 for sensor in rig.sensors.values()]))
+    """By sensor: whether it integrates, and with drive withheld may reach the opposite limit or else run dry.
+
+    And then whether it is adrift: between two limits, it goes wherever the outputs or a load last pushed it.
+    """
     held = [estimator.safe]
     for j, name in enumerate(rig.actuators):
         held += [np.where(np.arange(len(held[0])) == j, end, held[0]) for end in rig.ends(name)]
@@ -114,7 +116,10 @@ def _cannot_wait(rig: Rig, estimator: Estimator) -> NDArray[np.bool_]:
         rates = np.abs(np.diff(runs, axis=1)).max(axis=1)
         drains = INTEGRATES * rates[0] > rates.max(axis=0)  # a heater as strong as that needs little to hold its own
         integrates = np.ptp(runs[:, -1], axis=0) > INTEGRATES * np.array(corridors)
-    return np.asarray(integrates & (np.isfinite(limits).all(axis=1) | drains))
+        pushes = runs[:, -1] - runs[0, -1]
+        both_ways = np.minimum(pushes.max(axis=0), -pushes.min(axis=0)) > corridors
+    between = integrates & np.isfinite(limits).all(axis=1)
+    return np.array([between | (integrates & drains), between & both_ways])
 
 
 @kernel

@@ -3,21 +3,24 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from qloop.controller.kernels.reference import by_reference
 from qloop.controller.model.estimator import Estimator
 from qloop.controller.model.twin import Twin
 from qloop.controller.rig.schema import Rig
 from qloop.controller.safety.guard import Records
-from qloop.controller.store.rows import Floats
+from qloop.controller.store.rows import Floats, Log
 
 NOISE = 4.0  # standard deviations: what noise alone is taken never to reach
 # A contrast is a third difference of means, and has √20 times their noise. Half of the least that counts is three
 # of those. However long the means, it must also come from a swing of more than one step of a sensor that rounds.
 CONTRAST, ROUNDING = 2 * 3 * math.sqrt(20), 16.0
-# The weakest answer that is one, as a share of the twin's. A twin fitted on few rows has seen only small pulses in one
-# place, and may be several times out elsewhere: it can tell that a sensor is dead, but not that it is half off.
-# Nor can one whose rows were mostly of steady outputs, which say nothing of how the device answers a pulse.
-WEAKEST, WEAKEST_YOUNG, YOUNG = 0.5, 0.1, 200
+# The weakest answer that is one, as a share of the twin's, and the same where its strength cannot count against it.
+# A twin fitted on few rows has seen only small pulses in one place, and may be several times out elsewhere: it can
+# tell that a sensor is dead, but not that it is half off. Nor can one whose rows were mostly of steady outputs.
+WEAKEST, FAINTEST, YOUNG = 0.5, 0.1, 200
+STIRS = 8  # rows after a change of the outputs that show how the device answers a short pulse
 
 TRUSTED, STILL, DISPUTED, FAILED = range(4)  # a sensor's standing
 
@@ -31,9 +34,11 @@ class Check(NamedTuple):
     horizon: int  # periods after its dead time until a pulse has had its effect
     pace: float  # the share of the way that each lag behind a bend goes in a period; 0 if it gets no quick test
     least_bend: float  # that is clear, in standard deviations of the noise
+    adrift: bool  # it integrates and is driven both ways, so no output is safe under a load
     standing: int = TRUSTED
     estimate: float = 0.0  # what it should read, by the twin alone
     error: float = 0.0  # the reading less that
+    hides: bool = False  # the estimate is nearer to a limit than the reading is
     earlier: float = 0.0  # the error, smoothed over about that long
     above: float = 0.0  # the greatest and least error since the twin was last set right, noise aside
     below: float = 0.0
@@ -73,7 +78,7 @@ class Effort(NamedTuple):
 
 class Test(NamedTuple):
     free: bool  # the twin can run open loop: left to itself, the device does not fall over, swing or spin
-    weakest: float
+    unsure: bool  # it has seen too few pulses to know the size or the timing of an answer
     started: bool = False
     instant: bool = False  # no time has passed since the last tick
     sensor: int = -1  # the one under test
@@ -115,6 +120,12 @@ def watched_sensors(rig: Rig) -> list[str]:
         for name, sensor in rig.sensors.items()
         if not sensor.discrete and sensor.answer_within != "never" and (sensor.limit or name in costed)
     ]
+
+
+def stirred(log: Log) -> int:
+    """How many of the rows closely follow a change of the outputs."""
+    changes = np.flatnonzero(np.diff(log.outputs, axis=0).any(axis=1))
+    return int(np.diff(changes, append=len(log)).clip(max=STIRS).sum())
 
 
 def is_young(twin: Twin) -> bool:

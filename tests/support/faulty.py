@@ -63,7 +63,7 @@ def block_rig(**overrides):
     return load_rig("heater", {"setpoints.target.value": 45} | keys)
 
 
-def block_twin(rig, gain=2.0, air=21.0, element=ELEMENT, leak=1.0, load=0.0, **facts):
+def block_twin(rig, gain=2.0, air=21.0, element=ELEMENT, leak=1.0, load=0.0, noise=0.045, **facts):
     drive = "Q1 - cool / 4" if "cool" in rig.actuators else "Q1"
     states = (
         State("_T", "T1", f"_T + {BODY} * (_element + _load + _bias + _leak * (_air - _T))", 70, 0.5, 0.002),
@@ -71,7 +71,7 @@ def block_twin(rig, gain=2.0, air=21.0, element=ELEMENT, leak=1.0, load=0.0, **f
         State("_load", "0", "_load", 200, 0.01, 0.01, load=True),
     )
     parameters = {"_gain": gain, "_air": air, "_rate": element, "_leak": leak, "_bias": load}
-    signals, readings = (tuple(rig.sensors), tuple(rig.actuators)), {"T1": Reading("_T", 0.045, load="_load")}
+    signals, readings = (tuple(rig.sensors), tuple(rig.actuators)), {"T1": Reading("_T", noise, load="_load")}
     return Twin("lags", *signals, states, readings, parameters=parameters, facts={"rows": 1000} | facts)
 
 

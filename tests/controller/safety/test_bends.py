@@ -31,6 +31,14 @@ def test_a_tank_that_is_pumped_both_ways_meets_a_sudden_load_inside_its_limits(l
     assert 30 < bench.block.coldest < bench.block.hottest < 70
 
 
+@pytest.mark.parametrize("load", [-20.0, -15.0, 15.0])
+def test_and_a_load_that_turns_round(load):
+    bench = pumped_both_ways()
+    for bench.block.load in (load, -load):
+        assert bench.run(300) is None
+    assert 30 < bench.block.coldest < bench.block.hottest < 70
+
+
 @pytest.mark.parametrize("load", [-50.0, -65.0, -80.0])
 def test_a_tank_does_not_run_dry_while_its_sensor_is_tested(load):
     bench = draining()

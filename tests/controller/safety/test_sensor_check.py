@@ -60,6 +60,27 @@ def test_a_weak_answer_fails_unless_the_twin_has_seen_few_pulses(facts, trips):
     assert bench.tests
 
 
+def test_a_twin_that_has_seen_few_pulses_excuses_silence_for_one_round_only():
+    bench = Bench(Block(noise=1.0), block_rig(sensors__T1__limit={"max": 55}), rows=50, noise=1.0)
+    assert bench.run(300) is None
+    bench.block.fault = "off"
+    assert "does not answer" in bench.run(1000)
+
+
+@pytest.mark.parametrize(("rows", "trips"), [(1000, True), (50, False)])
+def test_it_may_have_the_timing_of_an_answer_wrong(rows, trips):
+    bench = Bench(Block(gain=1.0), gain=-1.4, rows=rows)
+    assert bool(bench.run(600)) == trips
+    assert bench.tests
+
+
+def test_a_weak_answer_will_do_if_the_reading_is_nearer_to_the_limit_than_the_estimate():
+    bench = Bench(Block(gain=0.6), gain=2.0)
+    bench.wish, bench.block.air = (0.0,), 55.0
+    assert bench.run(600) is None
+    assert bench.tests
+
+
 def test_the_gate_says_when_it_brakes():
     bench = Bench(Block())
     bench.wish, braked = (100.0,), []
