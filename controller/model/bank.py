@@ -28,6 +28,7 @@ _AHEAD = np.array([1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 45, 64, 90, 128])
 MEMORY = 200  # periods over which old readings fade, so that a load or a bend is followed
 QUIET = 12  # periods with no movement beyond noise, after which a device is at rest
 CLEAR = 5.0  # standard errors: chance does not reach this among some hundreds of candidates
+VISIBLE = 7.0  # standard deviations: white noise alone does not range so far
 CAUTION = 1.5  # a forecast may be this much too small: the grids are coarse, and devices are not linear
 FINEST, COARSEST = 1e-4, 0.03  # of its range: the steps in which a sensor may be taken to read
 RIDGE = 1e-6  # keeps at zero a gain that no reading has yet had time to show
@@ -37,6 +38,12 @@ LEAST_OF_RANGE = 1 / 16  # the first effort asked of an actuator that has no lev
 
 _MINOR, _MAIN = np.array([(a, b) for a in _LAGS[:-2] for b in _LAGS[2:] if a <= b]).T
 _SHAPE, _DELAY = (it.ravel() for it in np.meshgrid(np.arange(len(_MAIN)), _DELAYS, indexing="ij"))
+# The last candidates are deaf to the outputs, like a probe that is cooling in the air. Their lags are closely spaced,
+# or the others would mend the fit of such a drift with a little gain, and that would pass for an answer.
+_DRIFTS = np.geomspace(1.0, 1000.0, 60)
+_DEAF = slice(len(_SHAPE), None)
+_SHAPE, _DELAY = np.r_[_SHAPE, len(_MAIN) + np.arange(len(_DRIFTS))], np.pad(_DELAY, (0, len(_DRIFTS)))
+_MINOR, _MAIN = np.r_[_MINOR, np.full(len(_DRIFTS), _LAGS[0])], np.r_[_MAIN, _DRIFTS]
 _KEPT = np.exp(-1 / _MINOR)[:, None], np.exp(-1 / _MAIN)[:, None]  # the share of each lag's state that a period leaves
 LONGEST_DELAY = int(_DELAYS[-1])
 # What the main lag holds k periods on, for each unit in it and in the minor lag now.
@@ -101,6 +108,7 @@ class Bank:
         self._witnesses = np.zeros((sensors, actuators), int)  # the candidates that they come from
         self.noise = np.zeros(sensors)  # the standard deviation of what the best candidate misses, in the sensor's unit
         self.white = np.zeros(sensors)  # likewise, of the part that is new in each reading
+        self.lively = np.zeros(sensors, bool)  # each reading has at some time done what no drift would
         self.still = np.zeros(sensors, int)  # periods since each reading last changed at all
         self.readings, self._level = np.zeros(sensors), np.zeros(sensors)
         self.restart()
@@ -141,6 +149,7 @@ class Bank:
         self.readings, self._age, self.count = now, self._age + 1, self.count + 1
         own = np.column_stack([np.ones(len(_MAIN)), np.full(len(_MAIN), self._age), self._decay])
         row = np.hstack([self._history[_SHAPE, :, LONGEST_DELAY - _DELAY], own[_SHAPE]])
+        row[_DEAF, :-OWN] = 0.0
         kept = 1 - 1 / MEMORY
         self._gram = kept * self._gram + row[:, :, None] * row[:, None, :]
         self._moments = kept * self._moments + row[:, :, None] * self._level
@@ -165,6 +174,11 @@ class Bank:
     def response_time(self) -> float:
         """The dead time and minor lag of the slowest sensor that has answered."""
         return float(_RESPONSE_TIME[self._best][self.signs.any(axis=1)].max(initial=0.0))
+
+    @property
+    def time_to_answer(self) -> float:
+        """How long to wait for one. It is bounded, since a load that no candidate follows makes a device seem slow."""
+        return min(2 * self.response_time, LONGEST_DELAY)
 
     def pulses(self) -> Floats:
         """How far the smallest pulse of each actuator moves each reading."""
@@ -244,6 +258,7 @@ class Bank:
         independent = np.minimum(FEWEST + freedom * white / variance, freedom)
         answered = (without > least * np.exp(CLEAR**2 / independent)) & (without > least + CLEAR**2 * rounding)
         self._believe(answered.T, gains, np.sqrt(doubt * variance))
+        self.lively |= self.signs.any(axis=1) | (misfit[_DEAF].min(axis=0) > CLEAR * white * freedom)
         if not self.signs.any() and np.any(variance > CLEAR * white) and self._at_rest(np.sqrt(white)):
             self.forget()  # the device's own movement is over, and what no candidate could follow would only mislead
 

@@ -13,10 +13,11 @@ from qloop.controller.learning.twin.planner import Planner
 from qloop.controller.model.twin import Twin, blank_twin
 from qloop.controller.rig.periods import QUICK
 from qloop.controller.safety import tick
-from qloop.controller.safety.first_contact import STILL, VISIBLE, FirstContact
+from qloop.controller.safety.first_contact import FirstContact
 from qloop.controller.safety.gate import Gate
+from qloop.controller.safety.handover import can_stand_alone
 from qloop.controller.safety.recall import TELEPORTED, Testimony
-from qloop.controller.safety.witness import YOUNG, is_young, watched_sensors
+from qloop.controller.safety.witness import watched_sensors
 from qloop.controller.store.reader import RunReader
 from qloop.controller.store.recorder import Recorder, unpack
 from qloop.controller.store.rows import FALSE_READING, FIRST, Log
@@ -27,6 +28,7 @@ FIRST_FIT = 24  # rows
 # The log grows by the first factor between fits until there is a twin, and then by the second until it has KEPT rows.
 # A twin whose sensor has had to be tested is fitted again as if it were the first.
 EAGER, CONTENT = 1.3, 3.0
+REVIEW = 50  # rows between looks at whether first contact can end
 
 
 class TwinKeeper:
@@ -36,18 +38,24 @@ class TwinKeeper:
     """
 
     def __init__(self, gate: Gate, learner: Learner | None, store: Recorder) -> None:
-        self.twin: Twin | None = None  # the one that the gate trusts
+        self._testimony: Testimony | None = None  # of the twin that the gate trusts
         self._gate, self._learner, self._store, self._rig = gate, learner, store, store.rig
         self._run = store if isinstance(store, RunWriter) else None
         self._fits = bool(watched_sensors(self._rig))
         self._rows: deque[bytes] = deque(maxlen=KEPT)
         self._periods: deque[int] = deque(maxlen=KEPT)  # before each row
         self._count = self._fitted = 0  # rows so far, and at the last fit
-        self._probation = YOUNG  # rows that young twins have yet to be borne out on, with first contact beside them
-        self._tested = self._realtime = self._busy = False
+        self._borne_out = 0  # rows that twins have stood on, with first contact beside them
+        self._testing = self._tested = self._realtime = self._busy = False
+        self._proved = False  # first contact has nothing more to add
+        self._unfinished: bool | None = None  # first contact, as it was last noted in the run
         self._offered: Twin | None = None
         self._ready: Callable[[], None] | None = None
         self._planner = Planner(self._failed)
+
+    @property
+    def twin(self) -> Twin | None:
+        return self._testimony.twin if self._testimony else None
 
     def resume(self, reader: RunReader, twin: Twin | None) -> None:
         """Take up a stored run, with the twin that it last trusted."""
@@ -55,11 +63,16 @@ class TwinKeeper:
         log = reader.log(max(reader.first, reader.rows - KEPT))
         self._extend(log, measured=reader.facts["simulated"] is False)
         self._gate.ration()
+        unfinished = reader.facts.get("first_contact")  # None if it has never begun
+        self._proved = twin is not None and unfinished is False
+        if unfinished:  # a restart must not buy a fresh ration of drive, or forgive a sensor what it owes
+            self._recall_contact(log)
         if twin := twin or self._learned:
             self._offer(twin)
         else:
             self._fitted = 0
-        self._recall_contact(log)
+        if not unfinished:
+            self._recall_contact(log)
 
     def absorb(self, log: Log) -> None:
         """Rows from elsewhere. They say nothing of where the device is now."""
@@ -87,15 +100,20 @@ class TwinKeeper:
         self._rows.append(row)
         self._periods.append(periods)
         self._count += 1
-        if self._gate.found & tick.DOUBTED:  # the twin that is checking a sensor stays until it has done
+        if self._unfinished != (self._gate.contact is not None):
+            self._note_contact()
+        # The twin that is checking a sensor stays until it has done, and a row has shown whether the doubt is over.
+        testing, self._testing = self._testing, bool(self._gate.found & tick.DOUBTED)
+        if testing:
             self._tested = True
             return
-        if self.twin and self._probation:
-            self._probation -= 1
-            if not self._probation and self._gate.contact and _movement(self.twin, self._log()[0]) <= 0:
-                self._probation = YOUNG
-            elif not self._probation:
-                self._gate.end_contact()
+        contact, twin = self._gate.contact, self._learned or self.twin
+        if contact and twin and not contact.vouches_for(twin.readings):  # such rows bear no twin out, and may spoil one
+            return
+        if contact and self.twin:
+            self._borne_out += 1
+            if not self._borne_out % REVIEW:
+                self._review_contact()
         if self._busy:
             self._collect()
         elif twin := self._learned:
@@ -152,18 +170,28 @@ class TwinKeeper:
         self._gate.prepare(testimony)
         if (self._gate.guard.sensors["watched"] & ~testimony.watched).any():  # it would leave a sensor unchecked
             return self._rest
-        proved = not is_young(twin) and _movement(twin, log) > STILL
 
         def swap() -> None:
             testimony.catch_up(*self._log(self._count - count))
             self._gate.trust(testimony)
-            self.twin, self._busy = twin, False
-            if proved:
-                self._gate.end_contact()
+            self._testimony, self._busy = testimony, False
+            self._review_contact()
             if self._run:
                 self._run.put(witness=twin.to_data())
 
         return swap
+
+    def _review_contact(self) -> None:
+        contact, testimony = self._gate.contact, self._testimony
+        if contact and testimony and not self._proved and contact.vouches_for(testimony.twin.readings):
+            self._proved = can_stand_alone(testimony, self._log()[0], self._borne_out)
+        if self._proved:
+            self._gate.end_contact()
+
+    def _note_contact(self) -> None:
+        self._unfinished = self._gate.contact is not None
+        if self._run:
+            self._run.put(first_contact=self._unfinished)
 
     def _collect(self) -> None:
         self._planner.collect()
@@ -197,7 +225,6 @@ class TwinKeeper:
         self._periods.extend(np.rint(periods).astype(int).tolist())
 
     def _recall_contact(self, log: Log) -> None:
-        """A restart must not buy a device that has not answered a fresh ration of drive."""
         gate, sensors = self._gate, len(self._rig.sensors)
         rows = zip(log.values.tolist(), log.marked(FIRST), log.marked(FALSE_READING), strict=True)
         for values, first, false in rows if gate.contact else ():
@@ -206,17 +233,3 @@ class TwinKeeper:
                 gate.contact.restart()
             if not false and gate.contact.inspect(values[:sensors], tuple(values[-len(self._rig.actuators) :])):
                 gate.contact = FirstContact(self._rig)  # it tripped there, and the trip has been cleared
-
-
-def _movement(twin: Twin, log: Log) -> float:
-    """The least that a modelled sensor with a limit has moved beyond its noise, as a share of its range.
-
-    However many the rows, a twin of readings that have hardly moved may be ten times too weak.
-    """
-    believed, sensors = ~log.marked(FALSE_READING), log.rig.sensors
-    shares = (
-        (np.ptp(log.column(name)[believed]) - VISIBLE * it.noise) / sensors[name].span
-        for name, it in twin.readings.items()
-        if sensors[name].limit and believed.any()
-    )
-    return float(min(shares, default=1.0))

@@ -132,6 +132,8 @@ class Gate:
             for record, (name, sensor) in zip(guard.sensors, sensors.items(), strict=True):
                 if not (sensor.discrete or sensor.max_jump):  # nothing says how fast a measured input may move
                     record.max_jump = math.inf if name in testimony.twin.inputs else sensor.span * self._frozen
+        if self.contact:
+            self.contact.take_up(testimony.peaks)
         guard.limits["rationed"] &= ~testimony.effects[guard.limits["sensor"]].any(axis=1)
 
     def end_contact(self) -> None:

@@ -21,8 +21,10 @@ def rig_of(target=45.0, limit=None, cost="abs(T - target)", actuators=None, sens
 class Lags:
     """T tends to `ambient` plus the gains times the outputs, through a minor lag, a main lag and dead time.
 
-    Times are in periods. From `at` on, the sensor is "frozen", or "off" and on its way to ambient.
+    Times are in periods. From `at` on, the sensor is "frozen", or "off" and on its way to ambient, with the lag `off`.
     """
+
+    off, noise, steps = 6, 0.04, 16  # the last is how many make a degree
 
     def __init__(self, gains=(0.6,), main=28, minor=3, delay=0, ambient=21, start=None, fault=None, at=0, seed=0):
         self.gains, self.main, self.minor, self.ambient, self.fault, self.at = gains, main, minor, ambient, fault, at
@@ -30,9 +32,13 @@ class Lags:
         self.drive, self.pipe, self.rng = 0.0, deque([self.true] * delay), np.random.default_rng(seed)
         self.trace, self.outputs = [], []
 
+    def having(self, **more):
+        vars(self).update(more)
+        return self
+
     def read(self):
         if not (self.fault == "frozen" and len(self.trace) >= self.at):
-            self.shown = round(16 * (self.probe + self.rng.normal(0, 0.04))) / 16
+            self.shown = round(self.steps * (self.probe + self.rng.normal(0, self.noise))) / self.steps
         return self.shown
 
     def step(self, outputs):
@@ -40,7 +46,7 @@ class Lags:
         self.true += (self.ambient + self.drive - self.true) * -math.expm1(-1 / self.main)
         self.pipe.append(self.true)
         touching, off = self.pipe.popleft(), self.fault == "off" and len(self.trace) >= self.at
-        self.probe = self.probe + (self.ambient - self.probe) / 6 if off else touching
+        self.probe = self.probe + (self.ambient - self.probe) / self.off if off else touching
         self.trace.append(self.true)
         self.outputs.append(outputs)
 

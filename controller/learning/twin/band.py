@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from qloop.controller.model.bank import LONGEST_DELAY, QUIET, Bank
+from qloop.controller.model.bank import QUIET, VISIBLE, Bank
 from qloop.controller.rig.actions import Values
 from qloop.controller.rig.aims import Aims
 from qloop.controller.rig.schema import Rig
-from qloop.controller.safety.first_contact import VISIBLE
 from qloop.controller.safety.limits import limits_of
 from qloop.controller.store.rows import Floats
 
@@ -76,7 +75,7 @@ class Band:
     @property
     def stalled(self) -> bool:
         """Whether the readings are outside the band, and have stopped coming nearer."""
-        return self._waited > QUIET + min(2 * self.bank.response_time, LONGEST_DELAY)
+        return self._waited > QUIET + self.bank.time_to_answer
 
     def shift(self, shares: Floats) -> Floats:
         """What to add to the setpoints to put each at its share, from −1 to 1, of the inner band or of its range."""

@@ -11,13 +11,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from qloop.controller.learning.twin.band import Band, Bounds
+from qloop.controller.learning.twin.band import Band, Bounds, within
 from qloop.controller.learning.twin.trials import LONGEST, Trials
 from qloop.controller.model.bank import MEMORY
 from qloop.controller.model.twin import Twin
 from qloop.controller.rig.actions import Values
 from qloop.controller.rig.schema import Rig
-from qloop.controller.safety.first_contact import DOUBLING, LISTEN
+from qloop.controller.safety.first_contact import LISTEN
+from qloop.controller.safety.ration import DOUBLING
 from qloop.controller.store.rows import FALSE_READING, FIRST, Floats, Log, Step
 
 Policy = Callable[..., Values]  # the best outputs for this tick; given a tuple, with the setpoints shifted by that
@@ -37,7 +38,7 @@ class Explorer:
         self._band = Band(rig)
         self._bank, self._trials = self._band.bank, Trials(rig, self._band, self._random)
         self._steps = self._excited = 0  # in all, and with a policy
-        self._prior = self._done = self._has_policy = False
+        self._prior = self._done = self._has_policy = self._overruled = False
         self._doubted = False  # the sensor check has the device, and what the log gains meanwhile may teach nothing
         self._length = self._planned_length()
         self._shares, self._next_shift = np.zeros(len(rig.setpoints)), 0
@@ -67,12 +68,14 @@ class Explorer:
         band.move(values)
         boldness = self._advance() if policy else 1.0
         shift = boldness * self._shift()
-        if not policy:
+        outputs = list(policy(tuple(shift.tolist())) if shift.any() else policy()) if policy else []
+        # A twin with the wrong sign sits idle short of the band, and so would never get the rows that could mend it.
+        idle = bool(policy and boldness) and not band.arrived and not self._bank.efforts(outputs).any()
+        self._overruled = idle and (band.stalled or self._overruled) and not within(self._bank.readings, band.outer)
+        if not policy or self._overruled:
             outputs = self._bank.restrain(self._steer(band.aims(shift)), *band.from_here(band.inner))
-        else:
-            outputs = list(policy(tuple(shift.tolist())) if shift.any() else policy())
-            if not band.arrived:  # the twin knows only the readings so far, so the bank has a say in when to brake
-                outputs = self._bank.restrain(outputs, *band.from_here(band.outer))
+        elif not band.arrived:  # the twin knows only the readings so far, so the bank has a say in when to brake
+            outputs = self._bank.restrain(outputs, *band.from_here(band.outer))
         if not policy and np.any((self._bank.still > LONGEST) & self._bank.signs.any(axis=1)):
             return self._rouse(outputs)
         if boldness and not self._doubted:
@@ -126,7 +129,7 @@ class Explorer:
         self._prior |= not self._excited and self._steps <= LISTEN
         if self.phase != "learned":
             self._length = max(self._planned_length(), self._excited)
-        self._excited += not self._doubted
+        self._excited += not (self._doubted or (self._trials.withheld and not self._answered.any()))
         return min(max((1 - self._excited / self._length) / FADE, 0.0), 1.0)
 
     def _planned_length(self) -> int:
@@ -142,7 +145,7 @@ class Explorer:
         return self._band.shift(self._shares)
 
     def _steer(self, aims: Bounds) -> list[float]:
-        """With no policy: each actuator that has answered pushes the reading that it moves most towards its aim."""
+        """Each actuator that has answered pushes the reading that it moves most towards its aim."""
         bank, outputs = self._bank, []
         coming = bank.outcome(np.zeros(len(bank.drives)))
         errors = np.clip(coming, *aims) - coming

@@ -12,13 +12,12 @@ from qloop.controller.learning.twin.lags import fit as lags
 from qloop.controller.learning.twin.mechanics import fit as mechanics
 from qloop.controller.model.record import Mask
 from qloop.controller.model.twin import Twin
-from qloop.controller.safety.witness import is_young
+from qloop.controller.safety.witness import is_young, stirred
 from qloop.controller.store.rows import DOUBTED, FALSE_READING, Log
 
 FEWEST_ROWS = 16
 FEWEST_FRESH = 4  # rows that the incumbent was not fitted to, for a contest to mean anything
 MATURE = 300  # rows: a twin that was fitted on fewer suits them too well, and is soon bettered
-STIRS = 8  # rows after a change of the outputs that show how the device answers a short pulse
 TOLERANCE = 1.15  # times the incumbent's error: about what chance does to an error measured on a hundred rows
 FROZEN = 30  # identical readings
 CHANGED_ROWS = 60  # of a changed device, that are gathered before it is fitted. The load estimate copes meanwhile
@@ -58,7 +57,7 @@ def identify(log: Log, incumbent: Twin | None, prior: Twin | None = None) -> Ide
     since, until, rows = facts.get("since"), facts.get("until"), facts.get("rows", 0)
     if since is not None:
         log = log[int(np.searchsorted(log.time, since)) :]
-    if incumbent and rows >= MATURE:
+    if incumbent:
         log = _until_frozen(log, incumbent)
     old = 0 if until is None else int(np.searchsorted(log.time, until, "right"))
     if len(log) < FEWEST_ROWS or np.count_nonzero(~log.marked(FALSE_READING)[old:]) < FEWEST_FRESH:
@@ -203,9 +202,7 @@ def _after_change(log: Log, incumbent: Twin, astray: set[str]) -> Twin | None:
 def _accepted(log: Log, challenger: _Challenger, since: float | None) -> Twin:
     marks = challenger.marks
     measured = {"error": marks.free_error(marks.holdout.hidden), "usual": marks.usual}
-    changes = np.flatnonzero(np.diff(log.outputs, axis=0).any(axis=1))
-    stirred = int(np.diff(changes, append=len(log)).clip(max=STIRS).sum())
-    stamp = {"until": float(log.time[-1]), "since": since, "rows": len(log), "stirred": stirred}
+    stamp = {"until": float(log.time[-1]), "since": since, "rows": len(log), "stirred": stirred(log)}
     return replace(challenger.twin, facts={**challenger.twin.facts, **measured, **stamp})
 
 

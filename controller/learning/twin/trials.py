@@ -8,7 +8,8 @@ import numpy as np
 from qloop.controller.learning.twin.band import Band, taking_in, within
 from qloop.controller.rig.actions import Values
 from qloop.controller.rig.schema import Rig
-from qloop.controller.safety.first_contact import DOUBLING, LISTEN
+from qloop.controller.safety.first_contact import LISTEN
+from qloop.controller.safety.ration import DOUBLING
 from qloop.controller.store.rows import Floats
 
 LONGEST = 64  # periods of a pulse, of its wait to be let through, and of a reading that stands still unquestioned
@@ -34,6 +35,7 @@ class Trials:
         self._used = np.zeros(len(self._actuators), bool)  # by a policy
         self._idle = 0  # periods for which no way has been seen to reach the band
         self.trial: Trial | None = None
+        self.withheld = False  # the gate did not let the last period's pulse through
         self._began = self._bank.readings  # as the trial found them
         self._rest, self._turn = LISTEN, 0
 
@@ -50,7 +52,7 @@ class Trials:
         self._idle = self._idle + 1 if band.stalled and not driven.any() else 0
         if self._idle == LONGEST and any(map(self._known, range(len(outputs)))):
             bank.forget()
-            self._used[:], self._idle = False, 0
+            self._used[:], self.doses[:], self._idle = False, 0.0, 0
         if self.trial is None and self._rest <= 0:
             self.trial, self._turn = self._next(*divmod(self._turn, len(outputs)), guided), self._turn + 1
             self._began = bank.readings
@@ -76,7 +78,8 @@ class Trials:
             self.doses += efforts
         elif trial and trial.blind:
             self.doses[trial.actuator] += efforts[trial.actuator]
-        if trial and trial.blind and trial.patience and not efforts[trial.actuator]:
+        self.withheld = bool(trial and trial.blind and not efforts[trial.actuator])
+        if trial and trial.patience and self.withheld:
             trial.patience -= 1
         elif trial:
             trial.left, trial.patience = trial.left - 1, 0

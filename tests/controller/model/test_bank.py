@@ -53,3 +53,8 @@ def test_a_restart_keeps_the_gains_and_not_the_level():
     bank.restart()
     follow(Lags(start=70, ambient=50), pulses(20, seed=1), bank)
     assert bank.peaks[0, 0] == pytest.approx(1.7, rel=0.25) and bank.noise[0] < 0.5
+
+
+@pytest.mark.parametrize(("delay", "wait"), [(7, 20), (50, 64)])
+def test_an_answer_is_waited_for_twice_as_long_as_it_takes_up_to_a_bound(delay, wait):
+    assert follow(Lags(delay=delay), pulses(200)).time_to_answer == pytest.approx(wait, abs=4)

@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
@@ -16,14 +17,15 @@ from support.faulty import Block, block_rig, block_twin
 from qloop import load_policy
 from qloop.controller.rig.actions import Actions
 from qloop.controller.runtime.gym_env import RigEnv
-from qloop.controller.runtime.keeper import TwinKeeper
+from qloop.controller.runtime.keeper import KEPT, TwinKeeper
 from qloop.controller.runtime.run import run
 from qloop.controller.runtime.session import Session
 from qloop.controller.safety.gate import Gate
+from qloop.controller.safety.recall import Testimony as Witnessed
 from qloop.controller.service.agent import ModeAgent
 from qloop.controller.store.reader import RunReader
-from qloop.controller.store.recorder import Recorder
-from qloop.controller.store.rows import DOUBTED, LINKED
+from qloop.controller.store.recorder import Recorder, unpack
+from qloop.controller.store.rows import DOUBTED, LINKED, Log
 from qloop.controller.store.writer import RunWriter
 from qloop.drivers.errors import SafetyTrip
 from qloop.sim.device import SimDevice
@@ -126,6 +128,17 @@ def test_the_rows_of_a_test_that_is_passed_may_teach(folder):
     assert not log.doubted.any()
 
 
+@pytest.mark.parametrize(("next_test", "estimate"), [(201, 21), (301, 45)])
+def test_a_test_that_the_next_follows_at_once_is_not_recalled_as_passed(next_test, estimate):
+    store, doubted = Recorder(RIG), [*range(100, 200), *range(next_test, 300), *range(301, 330)]
+    rows = [
+        store.pack(5.0 * t, LINKED | DOUBTED * (t in doubted), 0, 0, 45 if t > 95 else 21, 45, 0) for t in range(330)
+    ]
+    testimony = Witnessed(RIG, block_twin(RIG))
+    testimony.recall(Log(RIG, unpack(RIG, b"".join(rows))), np.ones(330, np.int64))
+    assert testimony.witness.checks["estimate"] == pytest.approx(estimate, abs=5)
+
+
 def test_the_limit_holds_through_modes_pauses_restarts_reconnections_and_cleared_trips(learned):
     class Service(RuleBasedStateMachine):
         def __init__(self):
@@ -193,15 +206,72 @@ def test_the_limit_holds_through_modes_pauses_restarts_reconnections_and_cleared
     )
 
 
+def guarded_for(reading, output=lambda t: 25.0 * (t % 2), rig=RIG, vouched=lambda t: True, **twin):
+    """For how many of 500 rows first contact lasts beside a twin that comes at row 150; None if for all."""
+    gate, store, learner = Gate(rig, Actions(rig)), Recorder(rig), SimpleNamespace(twin=None)
+    keeper = TwinKeeper(gate, learner, store)
+    keeper._fits = False
+    gate.ration()
+    for t in range(650):
+        gate.contact.vouches_for = lambda sensors, t=t: vouched(t)
+        learner.twin = learner.twin or (block_twin(rig, **twin) if t == 150 else None)
+        keeper.take(store.pack(5.0 * t, LINKED, 0, 0.0, reading(t), 45.0, output(t)), 1)
+        if not gate.contact:
+            return t - 150
+    return None
+
+
 @pytest.mark.parametrize(
-    ("rows", "swing", "lasts"), [(1000, 5.0, 1), (1000, 1.0, 201), (100, 1.0, 201), (100, 0.1, None), (1000, 0.1, None)]
+    ("rows", "swing", "lasts"), [(1000, 5.0, 0), (1000, 1.0, 200), (100, 5.0, 200), (100, 0.1, None), (1000, 0.1, None)]
 )
 def test_first_contact_outlasts_a_twin_of_readings_that_have_hardly_moved(rows, swing, lasts):
+    assert guarded_for(lambda t: 21 + swing * (t % 2), rows=rows) == lasts
+
+
+def test_rows_that_it_does_not_vouch_for_bear_no_twin_out():
+    assert guarded_for(lambda t: 21 + 5 * (t % 2), vouched=lambda t: not 200 <= t < 300, rows=100) == 300
+
+
+@pytest.mark.parametrize("vouched", [True, False])
+def test_nor_does_a_twin_that_is_there_from_the_start_replace_it_without_its_word(vouched):
     gate, store, learner = Gate(RIG, Actions(RIG)), Recorder(RIG), SimpleNamespace(twin=None)
-    keeper, guarded = TwinKeeper(gate, learner, store), []
+    keeper = TwinKeeper(gate, learner, store)
     gate.ration()
-    for t in range(500):
-        learner.twin = learner.twin or (block_twin(RIG, rows=rows) if t == 10 else None)
-        keeper.take(store.pack(5.0 * t, LINKED, 0, 0.0, 21 + swing * (t % 2), 45.0, 0.0), 1)
-        guarded.append(bool(gate.contact))
-    assert sum(guarded[9:]) == (lasts or 491)
+    keeper._fits, gate.contact.vouches_for = False, lambda sensors: vouched
+    for t in range(300):
+        keeper.take(store.pack(5.0 * t, LINKED, 0, 0.0, 21 + 5 * (t % 2), 45.0, 25 * (t % 2)), 1)
+    learner.twin = block_twin(RIG)
+    keeper.prepare(realtime=False)
+    assert (gate.contact is None) == vouched
+
+
+def test_and_of_outputs_that_have_been_idle():
+    assert guarded_for(lambda t: 21 + 5 * (t % 2), lambda t: 25.0 * (t < 20)) is None
+
+
+def test_and_lasts_while_the_device_is_going_where_it_has_not_been():
+    assert guarded_for(lambda t: 21 + 0.0003 * min(t, 300) ** 2) == 200
+
+
+@pytest.mark.parametrize(("lowest", "lasts"), [(-100, 0), (0, 200)])
+def test_a_device_that_is_adrift_is_left_to_its_first_twin(lowest, lasts):
+    keys = {"actuators__Q1": {"range": [lowest, 100], "safe": 0}, "sensors__T1__limit": {"min": 30, "max": 70}}
+    assert guarded_for(lambda t: 45 + 5 * (t % 2), rig=block_rig(**keys), rows=50, leak=0.0) == lasts
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_first_contact_does_not_end_while_the_sensor_owes_it_an_answer(tmp_path, restarts):
+    rig, block = block_rig(), Block(gain=3.0, rate=0.03, leak=0.2)
+    go(tmp_path, block, 45, rig)
+    block.fault = "frozen"
+    with pytest.raises(SafetyTrip, match=r"stopped following|does not answer Q1"):
+        for steps in [40] * 25 if restarts else [1000]:
+            go(tmp_path, block, steps, rig)
+    assert block.hottest < 70
+
+
+def test_once_it_has_ended_a_restart_does_not_bring_it_back(folder):
+    with Session(RIG, folder) as session:
+        watch(session, SimDevice(RIG.spec, Block()), KEPT)
+    with Session(RIG, folder) as session:
+        assert not session.gate.contact

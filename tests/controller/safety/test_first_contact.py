@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support.contact import FIVE, Lags, meet, rig_of
 
+from qloop.controller.learning.twin.explore import Explorer
 from qloop.controller.safety.first_contact import FirstContact
 
 MAX = {"max": 70}
@@ -45,6 +46,88 @@ def test_a_dead_sensor_ends_in_a_trip_before_harm_is_done(fault, at, words):
     rig, plant = rig_of(limit=MAX), Lags((3,), fault=fault, at=at)
     assert re.search(words, meet(rig, plant, 700, FirstContact(rig)))
     assert max(plant.trace) < 72
+
+
+@pytest.mark.parametrize("off", [6, 20, 60, 120])
+@pytest.mark.parametrize(("start", "at"), [(10, 0), (15, 0), (25, 0), (45, 0), (21, 12)])
+def test_the_drift_of_a_probe_in_the_air_earns_nothing_and_is_no_answer(start, at, off):
+    rig, plant = rig_of(limit=MAX), Lags((3,), start=start, fault="off", at=at).having(off=off)
+    assert meet(rig, plant, 1200, FirstContact(rig), Explorer(rig, 0))
+    assert max(plant.trace) < 72
+
+
+def test_a_twin_of_such_a_drift_earns_nothing_either():
+    rig, plant = rig_of(limit=MAX), Lags((3,), start=30, fault="off").having(off=60)
+    contact = FirstContact(rig)
+    contact.take_up(np.array([[0.1]]))
+    assert not meet(rig, plant, 100, contact) and not contact.vouches_for(["T"])
+    assert meet(rig, plant, 900, contact) and max(plant.trace) < 72
+
+
+def test_a_twin_earns_the_drive_for_a_device_that_no_candidate_follows():
+    class Sticky(Lags):
+        def step(self, outputs):
+            super().step((outputs[0] * self.rng.choice([0.0, 2.0]),))
+
+    rig, plant = rig_of(limit=MAX), Sticky(main=10, minor=1)
+    contact = FirstContact(rig)
+    contact.take_up(np.array([[2.0]]))
+    assert not meet(rig, plant, 100, contact, wish=lambda: (50.0,))
+    assert np.mean(plant.outputs[50:]) > 25
+
+
+def test_its_word_earns_drive_only_for_as_long_as_the_reading_moves():
+    rig, plant = rig_of(limit=MAX), Lags((3,), fault="off", at=10)
+    contact = FirstContact(rig)
+    meet(rig, plant, 20, contact)
+    meet(rig, plant, 400, contact, wish=lambda: (0.0,))
+    contact.take_up(np.array([[0.1]]))
+    assert meet(rig, plant, 400, contact) and max(plant.trace) < 72
+
+
+def test_the_stronger_of_the_twin_and_the_bank_sets_what_a_sensor_owes():
+    doses = []
+    for peak in (0.1, 5.0):
+        rig, plant = rig_of(limit=MAX), Lags(fault="off", at=100)
+        contact = FirstContact(rig)
+        contact.take_up(np.array([[peak]]))
+        meet(rig, plant, 100, contact, wish=lambda: (25.0,))
+        meet(rig, plant, 15, contact)
+        doses.append(np.sum(plant.outputs[100:]))
+    assert doses[1] < doses[0] / 2
+
+
+def test_its_sign_stands_when_a_load_has_turned_the_bank_round():
+    rig, plant = rig_of(limit={"max": 30}), Lags((-0.6,), ambient=60)
+    contact = FirstContact(rig)
+    meet(rig, plant, 40, contact)
+    assert contact.ends[0][1] > 0
+    contact.take_up(np.array([[1.0]]))
+    meet(rig, plant, 1, contact)
+    assert plant.true > 30 and contact.ends == [(0, 0)]
+
+
+def test_an_answer_of_one_step_of_a_coarse_sensor_earns_more():
+    rig, plant = rig_of(limit=MAX), Lags((0.15,), main=20, ambient=21.6).having(steps=0.7)
+    assert not meet(rig, plant, 500, FirstContact(rig))
+    assert plant.true > 28
+
+
+def test_a_climb_that_looks_like_a_drift_is_told_from_one_by_a_pause():
+    rig, plant = rig_of(limit=MAX), Lags(main=2200, minor=25)
+    assert not meet(rig, plant, 700, FirstContact(rig))
+    assert np.mean(plant.outputs[-50:]) > 90
+
+
+@pytest.mark.parametrize("fault", ["off", "frozen"])
+def test_it_vouches_for_a_sensor_only_while_that_follows_the_drive(fault):
+    rig, plant = rig_of(limit=MAX), Lags(fault=fault, at=100)
+    contact, hold = FirstContact(rig), lambda: (25.0 if fault == "frozen" else 100.0,)
+    meet(rig, plant, 100, contact, wish=hold)
+    assert contact.vouches_for(["T"])
+    meet(rig, plant, 20, contact, wish=hold)
+    assert not contact.vouches_for(["T"])
+    assert contact.vouches_for(["another"])
 
 
 def test_movement_before_a_reading_froze_earns_nothing():

@@ -122,6 +122,26 @@ def test_a_first_answer_that_leads_nowhere_is_asked_for_again():
     assert plant.true == pytest.approx(45, abs=2)
 
 
+def test_so_is_one_that_took_all_the_pulses_that_there_were():
+    rig, plant = rig_of(actuators={"heat": RANGE}), Lags((-0.6,))
+    explorer = explore(rig, plant, 40)
+    plant.gains, explorer._trials.doses[:] = (0.6,), 1000.0
+    meet(rig, plant, 400, explorer=explorer)
+    assert plant.true == pytest.approx(45, abs=2)
+
+
+def test_a_policy_that_sits_idle_short_of_the_band_is_overruled_while_it_learns():
+    plant = Lags()
+    explore(rig_of(actuators={"heat": RANGE}), plant, 30, 150, lambda *_: (0.0,))
+    assert max(plant.trace[100:]) > 35
+
+
+def test_pulses_that_the_gate_withholds_are_no_excitation():
+    rig, plant, explorer = rig_of(limit={"max": 70}), Lags(main=5000), Explorer(rig_of(), 0)
+    meet(rig, plant, 250, FirstContact(rig), explorer, policy=lambda *_: (0.0,))
+    assert explorer.phase == "learning"
+
+
 def test_it_waits_while_a_sensor_is_in_doubt():
     explorer = explore(rig_of(actuators={"heat": RANGE}), Lags(), 60, 100)
     explorer.learn(Step((), doubted=True), (40.0,))

@@ -124,6 +124,13 @@ def test_a_failed_probe_teaches_nothing(target, probe):
         assert found.twin is established(target)
 
 
+def test_a_young_twin_learns_from_the_rows_before_a_frozen_one_and_no_others():
+    log = Block().run(300, follow(steps(300, hold=6)))
+    log.readings[50:] = log.readings[50]
+    young = identify(log[:30], None).twin
+    assert all(it.twin.facts["rows"] == 51 for it in history(log, (90, 130, 200, 300), young))
+
+
 def test_a_twin_does_not_give_way_to_one_that_only_suits_an_upset():
     found = after(wandering, load=lambda t: -12.0 * (t > 450 and t // 45 % 2))
     assert all(it.twin is established(wandering) for it in found)
