@@ -141,10 +141,11 @@ def _earned(challenger: _Challenger, incumbent: Twin, held: Marks) -> bool:
         needed, allowed = 1.0, max(TOLERANCE, 1 / gain)  # an incumbent's own rows flatter it
     if np.any(held.modelled & ~marks.modelled):  # it no longer finds a response in some sensor
         needed *= TOLERANCE
+    own = marks.over(held, old)
     return (
         gain < needed
-        and not marks.over(held, old) > allowed
-        and not _reverses(challenger.twin, incumbent, holdout.log[holdout.old :])
+        and not own > allowed
+        and not _reverses(challenger.twin, incumbent, holdout.log[holdout.old :], outdone=own < 1 / TOLERANCE)
     )
 
 
@@ -154,14 +155,16 @@ def _as_wary(twin: Twin, other: Twin) -> Twin:
     return replace(twin, states=tuple(it._replace(drift=max(it.drift, drifts.get(it.name, 0.0))) for it in twin.states))
 
 
-def _reverses(twin: Twin, incumbent: Twin, fresh: Log) -> bool:
+def _reverses(twin: Twin, incumbent: Twin, fresh: Log, outdone: bool = False) -> bool:
     """Whether it contradicts an established sign, unless each half of the fresh rows establishes that by itself.
 
     A load can make one event look like the opposite response. It does not do so again at each move of the output.
-    But a young twin may have seen only how the reading sets off, which an inverse response does not contradict.
+    But a twin that is young, or `outdone` on its own rows, may have caught only how the reading sets off, which an
+    inverse response does not contradict.
     """
     sensors = twin.facts.get("sensors", {})
-    inverse = lags.inverse(twin) if incumbent.facts.get("until") is not None and is_young(incumbent) else set()
+    hasty = outdone or (incumbent.facts.get("until") is not None and is_young(incumbent))
+    inverse = lags.inverse(twin) if hasty else set()
     turned = [
         (sensor, source, -sign)
         for sensor, signs in incumbent.facts.get("signs", {}).items()

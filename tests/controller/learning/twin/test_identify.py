@@ -206,6 +206,16 @@ def test_the_dip_of_an_inverse_response_does_not_settle_the_sign():
     assert last.twin.facts["sensors"]["y"]["sources"]["u"]["rate"] > 0
 
 
+def test_nor_do_many_rows_if_an_inverse_response_explains_those_better_too():
+    u = np.r_[np.zeros(6), steps(144, hold=3), np.full(50, 0.5), np.zeros(60)]
+    y = respond(lambda y, a, u: [y + (20 + 60 * (2 * a - u) - y) / 100, a + (u - a) / 40], [20, 0], u)
+    log = log_of(noisy(y, noise=0.02), u)
+    hasty = identify(log[:20], None).twin
+    hasty = replace(hasty, facts=hasty.facts | {"rows": 250, "until": log.time[249]})
+    assert hasty.facts["signs"]["y"] == {"u": -1}
+    assert identify(log, hasty).twin.facts["sensors"]["y"]["sources"]["u"]["rate"] > 0
+
+
 def established_outputs():
     return Block().run(400, regulate(wandering)).column("u")
 
