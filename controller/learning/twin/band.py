@@ -12,7 +12,7 @@ from qloop.controller.store.rows import Floats
 Bounds = tuple[Floats, Floats]  # the lowest and the highest reading, by sensor
 
 SHARE = 0.05  # of the way from the first reading to the aim: the band, unless the rig gives one
-STEPS = 4  # of a sensor: a smaller movement is mostly rounding
+STEPS = 4  # of a sensor, or standard deviations of its noise: a smaller movement is mostly rounding or noise
 # Excitation keeps within half the band, which leaves the rest for its errors. It is centred this share of the band
 # back towards the first reading, since it is overshoot that spoils a batch.
 LEAN = 0.25
@@ -56,7 +56,8 @@ class Band:
             self._setpoints = setpoints
         self.first = self.first or bank.readings.tolist()
         way = self.first - np.clip(self.first, *self._aim)
-        default = np.max([SHARE * np.abs(way), STEPS * bank.steps, bank.pulses().max(axis=1)], axis=0)
+        finest = STEPS * np.maximum(bank.steps, bank.white)
+        default = np.max([SHARE * np.abs(way), finest, bank.pulses().max(axis=1)], axis=0)
         self._widths = np.where(self._rig.learning.band is None, default, self._rig.learning.band or 0.0)
         lean = self._lean = LEAN * self._widths * np.sign(way)
         # Where a setpoint wanders, all of its range is there to be explored.

@@ -74,7 +74,7 @@ class Explorer:
         self._overruled = idle and (band.stalled or self._overruled) and not within(self._bank.readings, band.outer)
         if not policy or self._overruled:
             outputs = self._bank.restrain(self._steer(band.aims(shift)), *band.from_here(band.inner))
-        elif not band.arrived:  # the twin knows only the readings so far, so the bank has a say in when to brake
+        elif not (band.arrived or band.stalled):  # the twin knows only the way so far, so the bank helps to brake
             outputs = self._bank.restrain(outputs, *band.from_here(band.outer))
         if not policy and np.any((self._bank.still > LONGEST) & self._bank.signs.any(axis=1)):
             return self._rouse(outputs)

@@ -33,7 +33,7 @@ class Trials:
         self._actuators, self._band, self._bank, self._dice = list(rig.actuators.values()), band, band.bank, dice
         self.doses = np.zeros(len(self._actuators))  # given with no model to go by, in periods of full drive
         self._used = np.zeros(len(self._actuators), bool)  # by a policy
-        self._idle = 0  # periods for which no way has been seen to reach the band
+        self._idle = 0  # periods for which the answers so far have shown no way to reach the band
         self.trial: Trial | None = None
         self.withheld = False  # the gate did not let the last period's pulse through
         self._began = self._bank.readings  # as the trial found them
@@ -49,8 +49,9 @@ class Trials:
         driven = bank.efforts(outputs) != 0
         self._used |= guided & driven
         # An inverse response can be taken for the sign of a gain, and with the outputs at rest nothing would mend that.
-        self._idle = self._idle + 1 if band.stalled and not driven.any() else 0
-        if self._idle == LONGEST and any(map(self._known, range(len(outputs)))):
+        idle = band.stalled and not driven.any() and any(map(self._known, range(len(outputs))))
+        self._idle = self._idle + 1 if idle else 0
+        if self._idle == LONGEST:
             bank.forget()
             self._used[:], self.doses[:], self._idle = False, 0.0, 0
         if self.trial is None and self._rest <= 0:

@@ -79,6 +79,19 @@ def test_a_rash_first_policy_is_braked():
     assert 44 < max(plant.trace) < 46.5
 
 
+def test_but_not_one_that_is_getting_nowhere_whatever_the_bank_believes():
+    rig, plant = rig_of(actuators={"heat": RANGE}), Lags((-0.6,), main=100)
+    explorer = explore(rig, plant, 25)
+    plant.gains = (0.0,)
+    meet(rig, plant, 100, explorer=explorer, policy=lambda *_: (100.0,))
+    assert np.mean(plant.outputs[-20:]) > 90
+
+
+def test_the_band_is_no_narrower_than_the_noise():
+    plant = Lags(minor=8, delay=8).having(noise=0.4)
+    assert explore(rig_of(30.0, actuators={"heat": RANGE}), plant, 150, 200)._band.arrived
+
+
 def test_a_setpoint_that_wanders_is_explored_over_its_range():
     plant = Lags()
     explore(rig_of({"range": [30, 60]}, actuators={"heat": RANGE}), plant, 30, 250)
@@ -120,6 +133,16 @@ def test_a_first_answer_that_leads_nowhere_is_asked_for_again():
     plant.gains = (0.6,)
     meet(rig, plant, 400, explorer=explorer)
     assert plant.true == pytest.approx(45, abs=2)
+
+
+def test_and_one_that_is_heard_after_a_long_wait():
+    rig, plant = rig_of(actuators={"heat": RANGE}), Lags((0,), main=10_000)
+    explorer = explore(rig, plant, 90)
+    plant.gains = (-30,)
+    meet(rig, plant, 60, explorer=explorer)
+    plant.gains = (180,)
+    meet(rig, plant, 300, explorer=explorer)
+    assert max(plant.trace) > 44
 
 
 def test_so_is_one_that_took_all_the_pulses_that_there_were():
