@@ -248,7 +248,8 @@ class Bank:
         self._best, least = misfit.argmin(axis=0), misfit.min(axis=0)
         rounding = (self.steps / self.spans / 2) ** 2  # which can be out by half a step for many periods on end
         variance, white = np.maximum(least / freedom, rounding), np.maximum(self._jitter() ** 2, rounding)
-        self.noise, self.white = np.sqrt([variance, white]) * self.spans
+        # A quick device's zigzag passes for jitter, but no noise is greater than what a candidate leaves unexplained.
+        self.noise, self.white = np.sqrt([variance, np.minimum(white, variance)]) * self.spans
         self._plausible = misfit <= least + CLEAR**2 * variance
         gains, doubt = self._fit[:, :actuators], np.einsum("cii->ci", inverse)[:, :actuators, None]
         self._gains = np.where(gains**2 > CLEAR**2 * doubt * variance, gains, 0.0)

@@ -10,6 +10,9 @@ from qloop.controller.store.rows import Floats
 
 MOST_ROOM = 0.5  # of its range: a limit that is further off, or missing, counts as this far
 TRIES = 3  # doses that a sensor which has stopped following is given to show itself, after rests that double
+# Drive that a dead sensor leaves unanswered may make a rise seem so many times less than it is. One that has fallen
+# further was a guess at an answer that had only begun.
+DILUTED = 2
 REST = 12  # periods: the first rest, beside the time to answer
 
 
@@ -27,7 +30,7 @@ class Debt:
         self._usual = np.zeros(len(bank.drives))  # the efforts of late
         self._course: deque[float] = deque(maxlen=REST + 1)  # the last readings
         self._lowest = self._last = self._left = math.inf
-        self._visible = self._try = self._level = self._loss = self._granted = self._recent = 0.0
+        self._try = self._level = self._loss = self._granted = 0.0
         self._rest, self._rested, self._tries = REST, 0, 0
 
     @property
@@ -37,6 +40,10 @@ class Debt:
     @property
     def defaulted(self) -> bool:
         return self._tries == TRIES and self._rested > self._rest
+
+    @property
+    def _visible(self) -> float:
+        return float(VISIBLE * self._bank.white[self.sensor])
 
     def restart(self) -> None:
         self._lowest = self._last = math.inf
@@ -56,10 +63,10 @@ class Debt:
         self._course.append(reading)
         if not self._rises.any() or reading > max(self._last, self._lowest + self._visible) or self._fell_back():
             self._settle(reading, rises)
-        # A reading that is going nowhere can tell nothing new of a sign.
-        turned = (rises * self._rises < 0) & (abs(reading - self._recent) > self._visible)
-        self._rises = np.where(turned | (self._rises == 0), rises, self._rises)
-        self._recent += (reading - self._recent) / self._rest
+        # News that an output pushes this way counts at once. News that it does not may be the fall of a probe.
+        news = (self._rises == 0) | ((self._rises * self._usual < 0) & (rises * self._usual > 0))
+        guessed = (rises * self._rises > 0) & (abs(self._rises) > DILUTED * abs(rises))
+        self._rises = np.select([news, guessed], [rises, DILUTED * rises], self._rises)
         # Among hundreds of readings one is far too low by chance, so the lowest must have been seen twice running.
         self._lowest, self._last = min(self._lowest, max(reading, self._last)), reading
         if self._left <= 0:
@@ -77,11 +84,13 @@ class Debt:
     def _settle(self, reading: float, rises: Floats) -> None:
         """The reading has shown life, so nothing is owed."""
         bank, i, side = self._bank, self.sensor, self._side
-        room = min(self._limit - max(reading, side * bank.outcome(0 * rises)[i]), MOST_ROOM * bank.spans[i])
-        self._rises, self._visible = rises, VISIBLE * bank.white[i]
-        self._lowest = self._level = self._recent = reading
+        getting = np.maximum(rises * self._usual, 0.0).sum()
+        # Whatever the bank thinks, no more is on its way than has been given, and a device that rises loses less.
+        coming = np.clip(side * bank.outcome(0 * rises)[i] - reading, 0.0, getting * self._rest)
+        self._loss = np.clip(-side * CAUTION * bank.drift()[i], 0.0, getting)
+        room = min(self._limit - reading - coming, MOST_ROOM * bank.spans[i])
+        self._rises = rises
+        self._lowest = self._level = reading
         self._try = max(room / 2 / TRIES, 1.5 * self._visible)
         self._left = self._granted = max(room / 2, self._try)
-        # Whatever the bank thinks, a device that rises is losing less than it has been getting.
-        self._loss = np.clip(-side * CAUTION * bank.drift()[i], 0.0, np.maximum(rises * self._usual, 0.0).sum())
         self._rest, self._rested, self._tries = round(REST + bank.time_to_answer), 0, 0

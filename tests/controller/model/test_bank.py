@@ -31,6 +31,11 @@ def test_a_device_that_is_settling_by_itself_has_not_answered(main, seed):
     assert not follow(Lags((0,), main, start=60, seed=seed), pulses(120, seed=seed)).signs.any()
 
 
+def test_the_zigzag_of_a_quick_device_is_not_noise():
+    bank = follow(Lags(main=6, minor=0.3), [(100.0 * (t % 3 == 0),) for t in range(100)])
+    assert bank.white[0] < 1  # where it moves by 6 in a period
+
+
 def test_a_tank_that_has_run_empty_leaves_no_false_forecast():
     plant = Lags((0,), main=12, ambient=0, start=70)
     plant.read = lambda: max(Lags.read(plant), 20 + plant.rng.normal(0, 0.04))

@@ -39,11 +39,17 @@ def test_the_extremes_of_noise_pay_nothing():
     assert account.debt.overdue
 
 
-@pytest.mark.parametrize(("slope", "believed"), [(0.0, False), (-0.1, True)])
-def test_news_that_the_sign_is_the_other_way_needs_a_reading_that_moves(slope, believed):
+@pytest.mark.parametrize(("slope", "believed"), [(0.0, False), (-0.1, False), (0.1, True)])
+def test_news_that_the_sign_is_the_other_way_needs_a_rise_since_a_probe_that_is_off_falls(slope, believed):
     account = Account()
     account.show([40.0] * 5, effort=0.0)
     assert (account.show(40 + slope * np.arange(60), peak=-1.0) > 50) == believed
+
+
+def test_news_that_the_drive_does_push_this_way_counts_at_once():
+    account = Account()
+    account.show([40.0] * 5, peak=-1.0)
+    assert account.show([40.0] * 400) < 35
 
 
 def test_it_is_forgiven_no_more_than_the_drive_on_which_it_rose():
@@ -58,3 +64,25 @@ def test_a_fall_that_a_try_only_slows_pays_when_it_gathers_speed_again():
         level += account.effort - 1.0
         account.show([level])
         assert not account.debt.defaulted
+
+
+@pytest.mark.parametrize(("later", "dose"), [(6.0, 3), (1.0, 15)])
+def test_a_rise_that_was_a_wild_guess_is_not_kept(later, dose):
+    account = Account()
+    account.show([40.0] * 5, effort=0.0, peak=10.0)
+    assert account.show([40.0] * 400, peak=later) == pytest.approx(dose, abs=3)
+
+
+def test_no_more_is_on_its_way_than_has_been_given():
+    account = Account()
+    account.bank.outcome = lambda efforts: [500.0]
+    assert account.show([40.0] * 400) == 30
+
+
+def test_a_rise_is_judged_by_the_noise_as_it_is_now():
+    account = Account()
+    account.bank.white = [1.0]
+    account.show([40.0] * 20)
+    account.bank.white = [0.1]
+    account.show([41.0])
+    assert not account.debt.overdue
