@@ -12,13 +12,19 @@ from qloop.controller.safety.witness import DISPUTED, WEAKEST, Witness
 
 
 @portable
+def away(c: Record) -> float:
+    """1 if the reading has lately moved up from its estimate, and -1 if down, whichever side of it it now is."""
+    return 1.0 if 2 * c.error > c.above + c.below else -1.0
+
+
+@portable
 def watch_bends(w: Witness, s: int, c: Record) -> None:
     """Take in a period, and set `followed` if a disputed sensor has just passed."""
-    away = 1.0 if 2 * c.error > c.above + c.below else -1.0
-    before = away * _bend(w, 2 * s + 1)
+    side = away(c)
+    before = side * _bend(w, 2 * s + 1)
     _smooth(w, 2 * s, c.estimate, c.pace)
     _smooth(w, 2 * s + 1, c.estimate + c.error, c.pace)
-    due, seen, clear = away * _bend(w, 2 * s), away * _bend(w, 2 * s + 1), c.least_bend * max(c.noise, c.jitter)
+    due, seen, clear = side * _bend(w, 2 * s), side * _bend(w, 2 * s + 1), c.least_bend * max(c.noise, c.jitter)
     if seen < 0 and w.estimator.load[s] >= 0:
         c.load = w.estimator.point[int(w.estimator.load[s])]
     c.flattened = c.standing == DISPUTED and (c.flattened or seen < 0)
@@ -27,12 +33,13 @@ def watch_bends(w: Witness, s: int, c: Record) -> None:
 
 @portable
 def drop_load(w: Witness, s: int, sign: float) -> None:
-    """Take a load of that sign out of the estimate, or it would use up the room that a push and its cut need.
+    """Stop a load from carrying the estimate that way, or it would use up the room that a push and its cut need.
 
     Nothing is lost. If the reading lies and the load is still there, no safe output would hold the device either.
     """
-    if w.estimator.load[s] >= 0 and sign * w.point[int(w.estimator.load[s])] > 0:
-        w.point[int(w.estimator.load[s])] = 0.0
+    i, balance = int(w.estimator.load[s]), w.checks[s].balance
+    if i >= 0 and sign * (w.point[i] - balance) > 0:
+        w.point[i] = balance
 
 
 @portable

@@ -152,7 +152,8 @@ def keep_ahead(g: Guard, w: Witness, b: int) -> None:
     noise, fits = NOISE * c.noise, _fits(g, w, limit, 1.0)
     hidden = (c.above - c.error if limit.sign > 0 else c.error - c.below) - noise
     growth = max(limit.sign * (c.earlier - c.error) - noise, 0.0)  # that is to be expected during a test
-    if c.standing < DISPUTED and hidden > noise and hidden + growth > (TEST_AT if fits else ROOM / 2) * room:
+    crowded = hidden > noise and hidden + growth > (TEST_AT if fits else ROOM / 2) * room
+    if c.standing < DISPUTED and (crowded or -limit.sign * c.error > c.reach):
         c.standing = DISPUTED
     if limit.sign * c.error < 0:
         c.hides = True

@@ -10,7 +10,7 @@ one before, so no drift, not even that of a probe which is cooling in the air, c
 import math
 
 from qloop.controller.kernels.jit import portable
-from qloop.controller.safety.bends import forget_the_cut
+from qloop.controller.safety.bends import away, forget_the_cut
 from qloop.controller.safety.estimate import acquit, reconsider, set_right
 from qloop.controller.safety.guard import TESTING, UNANSWERED, Guard, Record, clip, make_safe
 from qloop.controller.safety.witness import CONTRAST, DISPUTED, FAILED, FAINTEST, ROUNDING, TRUSTED, WEAKEST, Witness
@@ -149,7 +149,7 @@ def _plan(g: Guard, w: Witness) -> None:
         drive, c = effort.total / length - a.safe, w.checks[test.sensor]
         enough = 0.0 if test.cornered else w.pulses[test.sensor * len(g.actuators) + test.actuator].size / 2
         if a.low < a.safe < a.high and not g.status[0].manual:  # it can always push away from the estimate's side
-            test.way = test.way or g.effects[test.sensor, test.actuator] * (1.0 if c.error > 0 else -1.0)
+            test.way = test.way or g.effects[test.sensor, test.actuator] * away(c)
         elif g.status[0].manual or abs(drive) > enough:
             test.way, test.kicks = -1.0 if drive > 0 else 1.0, False
         else:
@@ -191,8 +191,8 @@ def _judge(g: Guard, w: Witness) -> None:
         frozen = c.standing == DISPUTED and c.still >= 2 * test.half * test.turns
         if c.score <= -DECIDES:  # a second round is of no use if it never stirred, and no dead zone can be why
             test.failures += ROUNDS if frozen and (not test.kicks or test.size == a.high - a.low) else 1
-        elif frozen and test.undecided >= ROUNDS:  # the limits leave no room for pulses that would settle it
-            test.failures = ROUNDS
+        elif test.undecided >= ROUNDS and (frozen or (c.hides and not test.asked)):
+            test.failures = ROUNDS  # it has not answered once, and the limits leave no room for pulses that would tell
         else:
             test.undecided, test.cornered = min(test.undecided + 1, ROUNDS), False  # there may be room by now
         longest = 4 * w.pulses[test.sensor * len(g.actuators) + test.actuator].half

@@ -66,9 +66,11 @@ def make_witness(rig: Rig, twin: Twin) -> tuple[Witness, Floats]:
             horizon = max(horizon, _rise(effects[s, j] * response, 0.95))
         half = max(1, *(pulse.half for pulse in pulses[-len(rig.actuators) :]))
         lasts, pace = USUAL_TEST * 2 * half + twin.delay, 2 / (2 + half)  # so a bend is at its height after `half`
-        reach = math.inf if young else np.abs(responses[s].sum(axis=1)).sum()
-        matters = max(min(OF_RANGE * sensor.span, OF_REACH * reach), NOISE * noise) + NOISE * noise
-        checks.append(Check(noise, matters, lasts, horizon, pace * quick[s], _least_bend(pace), adrift[s]))
+        reach = max(OF_REACH * np.abs(responses[s].sum(axis=1)).sum(), NOISE * noise) + NOISE * noise
+        matters = max(OF_RANGE * sensor.span, NOISE * noise) + NOISE * noise
+        bends = pace * quick[s], _least_bend(pace), adrift[s], _balance(estimator, s) if adrift[s] else 0.0
+        # A reading may well outrun a young twin, and a test would only delay a better one.
+        checks.append(Check(noise, matters if young else min(matters, reach), reach, lasts, horizon, *bends))
     p, m = effects.shape
     witness = Witness(
         estimator,
@@ -120,6 +122,19 @@ def _cannot_wait(rig: Rig, estimator: Estimator) -> NDArray[np.bool_]:
         both_ways = np.minimum(pushes.max(axis=0), -pushes.min(axis=0)) > corridors
     between = integrates & np.isfinite(limits).all(axis=1)
     return np.array([between | (integrates & drains), between & both_ways])
+
+
+def _balance(estimator: Estimator, s: int) -> float:
+    """The load under which a reading ends where it began, with the outputs safe. It is one step of Newton's method."""
+    if (i := int(estimator.load[s])) < 0:
+        return 0.0
+    runs = np.empty((2, SURVEYED, len(estimator.load)))
+    for load, readings in zip((0.0, estimator.nudge[i]), runs, strict=True):
+        point = estimator.point.copy()
+        point[i] = load
+        _run_from(estimator, point, estimator.safe, estimator.safe, readings)
+    unloaded, loaded = runs[:, -1, s] - runs[:, 0, s]
+    return float(estimator.nudge[i] * unloaded / (unloaded - loaded)) if loaded != unloaded else 0.0
 
 
 @kernel

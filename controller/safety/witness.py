@@ -30,11 +30,13 @@ class Check(NamedTuple):
 
     noise: float
     matters: float  # a disagreement
+    reach: float  # one that matters however young the twin, if the estimate is on the side of a limit
     lasts: float  # periods that a test of it usually takes
     horizon: int  # periods after its dead time until a pulse has had its effect
     pace: float  # the share of the way that each lag behind a bend goes in a period; 0 if it gets no quick test
     least_bend: float  # that is clear, in standard deviations of the noise
     adrift: bool  # it integrates and is driven both ways, so no output is safe under a load
+    balance: float  # the load under which its twin stays put. A twin takes the load that it was fitted under for none
     standing: int = TRUSTED
     estimate: float = 0.0  # what it should read, by the twin alone
     error: float = 0.0  # the reading less that

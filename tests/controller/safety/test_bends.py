@@ -65,3 +65,30 @@ def test_a_strong_slow_heater_waits_for_the_pulses_that_can_tell_a_slipping_prob
     bench.block.slipping = 1 / 45
     assert bench.run(1500)
     assert bench.block.hottest < 70
+
+
+@pytest.mark.parametrize("load", [-25.0, 25.0])
+def test_a_load_that_the_twin_was_fitted_under_may_turn_round_too(load):
+    bench = started(Bench(Block(gain=0.5, leak=0.0, load=load), block_rig(**TWO_WAY), gain=0.5, leak=0.0, load=load))
+    bench.block.load = -0.4 * load
+    assert bench.run(300) is None
+    assert 30 < bench.block.coldest < bench.block.hottest < 70
+
+
+def test_pulses_go_the_way_that_the_reading_has_lately_gone():
+    rig = block_rig(**TWO_WAY | {"sensors__T1__limit": {"min": 15, "max": 52}})
+    bench = started(Bench(Block(gain=0.5, leak=0.0), rig, gain=0.5, leak=0.0))
+    bench.gate._witness.point[0] -= 8  # an old error, too small to dispute
+    bench.run(100)
+    bench.block.load = -2.0
+    while bench.gate._witness.test["sensor"] < 0 or not bench.gate._witness.test["way"]:
+        assert bench.run(1) is None
+    assert bench.gate._witness.checks["error"] > 0 > bench.gate._witness.test["way"]
+
+
+def test_a_probe_that_comes_off_where_no_pulse_has_room_trips_in_the_end():
+    rig = block_rig(**TWO_WAY | {"actuators__Q1": {"levels": [-100, 0, 100], "safe": 0}})
+    bench = started(Bench(Block(gain=0.5, leak=0.0, noise=0.5), rig, gain=0.5, leak=0.01, noise=0.5))
+    bench.block.fault = "off"
+    assert "does not answer" in bench.run(3000)
+    assert bench.block.hottest < 70

@@ -168,6 +168,18 @@ def test_with_no_limit_to_keep_a_weak_answer_will_do():
     assert 1 <= bench.tests <= 2
 
 
+def test_a_young_twin_that_is_far_too_weak_still_has_a_dead_sensor_tested():
+    bench = Bench(Block(gain=1.0, fault="off"), gain=0.1, rows=50)
+    assert "does not answer" in bench.run(1000)
+
+
+def test_but_not_one_that_outruns_it():
+    bench = Bench(Block(), gain=0.1, rows=50)
+    bench.wish = (5.0,)
+    assert bench.run(200) is None
+    assert not bench.tests
+
+
 def test_a_twin_that_could_hardly_move_the_reading_does_not_replace_first_contact():
     gate = Bench(Block(), gain=0.004).gate
     gate.ration()
