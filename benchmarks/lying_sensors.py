@@ -23,7 +23,7 @@ from qloop.sim.device import SimDevice
 FAULTS = ("off", "loosening", "frozen", "shorted")
 RANGE = 1.2  # of the sensor, in the plant's own measure
 ALLOWED = 0.03  # of that range, past a limit
-STEPS, AFTER_FAULT = 1500, 2000
+STEPS, AFTER_FAULT = 1500, 6000  # two rounds of pulses take thousands of periods on the slowest plants
 
 
 class Guarded(RandomPlant):
@@ -133,7 +133,8 @@ def faulty(seeds: Iterable[int], method: str) -> None:
             print(f"  {plant.seed} ({plant}): {what}: {(trip or 'no trip')[:60]}", flush=True)
     print(
         f"Faulty: {len(beyond) - missed} of {len(beyond)} tripped, after a median of {statistics.median(waits):.0f} "
-        f"periods; {sum(it > ALLOWED for it in beyond)} passed the limit by over 3%, and the worst by {max(beyond):.1%}"
+        f"periods and at most {max(waits)}; {sum(it > ALLOWED for it in beyond)} passed the limit by over 3%, and the "
+        f"worst by {max(beyond):.1%}"
     )
 
 
