@@ -13,6 +13,9 @@ TRIES = 3  # doses that a sensor which has stopped following is given to show it
 # Drive that a dead sensor leaves unanswered may make a rise seem so many times less than it is. One that has fallen
 # further was a guess at an answer that had only begun.
 DILUTED = 2
+# The noise is measured on a few dozen readings, and now and then comes out so many times too low. So the measure at
+# the last rise stands, unless it is further off than that, as when a quick device's zigzag was in it.
+SHAKY = 2
 REST = 12  # periods: the first rest, beside the time to answer
 
 
@@ -30,7 +33,7 @@ class Debt:
         self._usual = np.zeros(len(bank.drives))  # the efforts of late
         self._course: deque[float] = deque(maxlen=REST + 1)  # the last readings
         self._lowest = self._last = self._left = math.inf
-        self._try = self._level = self._loss = self._granted = 0.0
+        self._white = self._try = self._level = self._loss = self._granted = 0.0
         self._rest, self._rested, self._tries = REST, 0, 0
 
     @property
@@ -43,7 +46,8 @@ class Debt:
 
     @property
     def _visible(self) -> float:
-        return float(VISIBLE * self._bank.white[self.sensor])
+        now = self._bank.white[self.sensor]
+        return float(VISIBLE * np.clip(self._white, now, SHAKY * now))
 
     def restart(self) -> None:
         self._lowest = self._last = math.inf
@@ -89,7 +93,7 @@ class Debt:
         coming = np.clip(side * bank.outcome(0 * rises)[i] - reading, 0.0, getting * self._rest)
         self._loss = np.clip(-side * CAUTION * bank.drift()[i], 0.0, getting)
         room = min(self._limit - reading - coming, MOST_ROOM * bank.spans[i])
-        self._rises = rises
+        self._rises, self._white = rises, bank.white[i]
         self._lowest = self._level = reading
         self._try = max(room / 2 / TRIES, 1.5 * self._visible)
         self._left = self._granted = max(room / 2, self._try)

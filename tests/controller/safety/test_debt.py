@@ -79,10 +79,11 @@ def test_no_more_is_on_its_way_than_has_been_given():
     assert account.show([40.0] * 400) == 30
 
 
-def test_a_rise_is_judged_by_the_noise_as_it_is_now():
+@pytest.mark.parametrize(("then", "now", "pays"), [(3.0, 0.1, True), (0.3, 0.2, False), (0.1, 0.3, False)])
+def test_a_rise_must_clear_the_noise_then_and_now_unless_the_first_was_far_too_high(then, now, pays):
     account = Account()
-    account.bank.white = [1.0]
-    account.show([40.0] * 20)
-    account.bank.white = [0.1]
-    account.show([41.0])
-    assert not account.debt.overdue
+    account.bank.white = [then]
+    account.show([40.0] * 40)
+    account.bank.white = [now]
+    account.show([41.8])
+    assert account.debt.overdue != pays
