@@ -17,7 +17,7 @@ from qloop.controller.safety.first_contact import FirstContact
 from qloop.controller.safety.gate import Gate
 from qloop.controller.safety.handover import can_stand_alone
 from qloop.controller.safety.recall import TELEPORTED, Testimony
-from qloop.controller.safety.witness import watched_sensors
+from qloop.controller.safety.witness import is_young, watched_sensors
 from qloop.controller.store.reader import RunReader
 from qloop.controller.store.recorder import Recorder, unpack
 from qloop.controller.store.rows import FALSE_READING, FIRST, Log
@@ -47,6 +47,7 @@ class TwinKeeper:
         self._count = self._fitted = 0  # rows so far, and at the last fit
         self._borne_out = 0  # rows that twins have stood on, with first contact beside them
         self._testing = self._tested = self._realtime = self._busy = False
+        self._answered = False  # a test by the gate's twin has ended
         self._proved = False  # first contact has nothing more to add
         self._unfinished: bool | None = None  # first contact, as it was last noted in the run
         self._offered: Twin | None = None
@@ -103,9 +104,11 @@ class TwinKeeper:
         if self._unfinished != (self._gate.contact is not None):
             self._note_contact()
         # The twin that is checking a sensor stays until it has done, and a row has shown whether the doubt is over.
+        # But a young one that is far too strong would find every answer weak, and test for ever.
         testing, self._testing = self._testing, bool(self._gate.found & tick.DOUBTED)
-        if testing:
-            self._tested = True
+        self._tested |= testing
+        if testing and not (self._answered and self.twin and is_young(self.twin)):
+            self._answered |= not self._testing
             return
         contact, twin = self._gate.contact, self._learned or self.twin
         if contact and twin and not contact.vouches_for(twin.readings):  # such rows bear no twin out, and may spoil one
@@ -174,7 +177,7 @@ class TwinKeeper:
         def swap() -> None:
             testimony.catch_up(*self._log(self._count - count))
             self._gate.trust(testimony)
-            self._testimony, self._busy = testimony, False
+            self._testimony, self._busy, self._answered = testimony, False, False
             self._review_contact()
             if self._run:
                 self._run.put(witness=twin.to_data())
