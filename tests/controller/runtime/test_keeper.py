@@ -20,6 +20,7 @@ from qloop.controller.runtime.gym_env import RigEnv
 from qloop.controller.runtime.keeper import KEPT, TwinKeeper
 from qloop.controller.runtime.run import run
 from qloop.controller.runtime.session import Session
+from qloop.controller.safety import tick
 from qloop.controller.safety.gate import Gate
 from qloop.controller.safety.recall import Testimony as Witnessed
 from qloop.controller.service.agent import ModeAgent
@@ -204,6 +205,17 @@ def test_the_limit_holds_through_modes_pauses_restarts_reconnections_and_cleared
     run_state_machine_as_test(
         Service, settings=settings(max_examples=12, phases=[Phase.generate], stateful_step_count=40, **options)
     )
+
+
+@pytest.mark.parametrize(("rows", "pause", "replaced"), [(50, True, True), (50, False, False), (1000, True, False)])
+def test_a_twin_is_replaced_during_a_test_only_if_it_is_young_and_has_been_answered(rows, pause, replaced):
+    gate, store, learner = Gate(RIG, Actions(RIG)), Recorder(RIG), SimpleNamespace(twin=block_twin(RIG, rows=rows))
+    keeper, better = TwinKeeper(gate, learner, store), block_twin(RIG, gain=0.2)
+    for t in range(30):
+        gate.found = tick.DOUBTED * (t > 5 and not (pause and t == 20))
+        learner.twin = better if t == 25 else learner.twin
+        keeper.take(store.pack(5.0 * t, LINKED, 0, 0.0, 21.0, 45.0, 0.0), 1)
+    assert (keeper.twin is better) == replaced
 
 
 def guarded_for(reading, output=lambda t: 25.0 * (t % 2), rig=RIG, vouched=lambda t: True, **twin):
