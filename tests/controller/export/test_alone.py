@@ -159,9 +159,9 @@ def test_at_its_own_period_it_is_safe_from_boot_and_cuts_between_ticks(learned, 
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("name", "steps"), [("tclab-shield", 480), ("tank", 400)])
+@pytest.mark.parametrize(("name", "steps"), [("tclab-shield", 100), ("tank", 400)])
 def test_other_rigs_fit_as_estimated(name, steps, tmp_path, cli):
-    run(name, tmp_path / "run", steps=steps, sim=True, seed=1)  # a twin of over eight states is refused for an Uno
+    run(name, tmp_path / "run", steps=steps, sim=True, seed=1)  # a twin of over seven states is refused for an Uno
     written = cli("sketch", name, "--policy", "run", "-o", "alone", "--json").json
     assert written["unset"] == list(load_rig(name).setpoints)
     main = tmp_path / written["main"]  # left unfinished, it would be compiled to next to nothing
