@@ -39,7 +39,7 @@ class FirstContact:
         self._debts = [Debt(self._bank, i, 2 * end - 1, self._limits[end, i]) for i in checked for end in (0, 1)]
         self._movement = Movement(len(watched))
         self._unseen = np.zeros_like(self._bank.peaks)  # the doses since each reading last changed at all
-        self._fitted = np.zeros_like(self._bank.peaks)  # the same as those, by the gate's twin
+        self._fitted = np.zeros_like(self._bank.peaks)  # what the bank's peaks are by the gate's twin
         self._waited = 0
         self.ends = [(drive.safe, drive.safe) for drive in self._bank.drives]  # the outputs allowed, by actuator
 
